@@ -1,0 +1,73 @@
+"""The one Numba decorator."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+NOTICE = "widemargin: compiling for this processor. This takes a few seconds, and is kept for later runs."
+
+
+def compiled(function: Function, **options: Any) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk where a folder is writable.
+
+    The disk cache watches only the function's own file, so one that calls into others must be `linked`.
+    The exception is `runtime.lanes`: after editing it, delete the `__pycache__` folders.
+    """
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write
+        return cast(Function, numba.njit(**options)(function))
+
+
+def linked(function: Function) -> Function:
+    """As `compiled`, for a function that calls others in its folder: a change there gives its cache a new name."""
+    sources = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
+    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
+    return compiled(function)
+
+
+def summing(function: Function) -> Function:
+    """As `compiled`, with leave to reorder sums so that they vectorise. The order is still the same on every run."""
+    return compiled(function, fastmath={"reassoc", "contract"})
+
+
+def inlined(function: Function) -> Function:
+    """A step of a compiled function, built into it."""
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+
+
+def frozen(array: Array, dtype: Any = None) -> Array:
+    """A contiguous, read-only view, so that every caller's array has the same compiled type."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Tells a person at a terminal, once, why the first call is slow."""
+
+    announced = False
+
+    def on_start(self, happening: Any) -> None:
+        ours = happening.data["dispatcher"].py_func.__module__.startswith("widemargin.")
+        if ours and not self.announced and sys.stderr is not None and sys.stderr.isatty():
+            self.announced = True
+            print(NOTICE, file=sys.stderr, flush=True)
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,18 @@
+"""The errors and warnings that callers may want to tell apart."""
+
+OVERFLOW = (
+    "The dual coefficients or intercepts are not finite: the kernel's values overflow float64. "
+    "Scale the features, or lower gamma or the degree."
+)
+
+
+class NotSeparableError(ValueError):
+    """A hard margin was asked for, and no boundary separates the classes."""
+
+
+class FileFormatError(ValueError):
+    """A file cannot be read; the message names the file, the place and the cause."""
+
+
+class IndefiniteKernelWarning(UserWarning):
+    """The kernel is not positive semidefinite, so the optimum found is only local."""
