@@ -1,0 +1,241 @@
+"""Explicit features beside columns that mark groups, G = [X - shift, indicators], and the algebra of Newton steps on G.
+
+With one group, its column is the intercept's. X is read where it lies, in its own type, a piece at a time.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numba.extending import get_cython_function_address
+from scipy.linalg.lapack import dpotrs
+
+from widemargin.kernels.packing import Matrix, sparse_norms
+from widemargin.runtime.compiler import Array, compiled, frozen, summing
+from widemargin.runtime.threads import Workers
+
+PASS_VALUES = 2**21  # in one piece of a pass over X
+TILE_VALUES = 2**18  # in a tile copied for BLAS
+NO_INDICES = frozen(np.empty(0, np.int32))
+
+Stored = tuple[Array, Array, Array, Array]
+"""(values, columns, starts, shift): CSR if `starts` is not empty, else dense rows, from which the shift is taken."""
+
+
+@summing
+def _times(X: Stored, rows: Array, vector: Array, scores: Array) -> None:
+    values, columns, starts, shift = X
+    for position in range(rows.size):
+        row, total = rows[position], 0.0
+        if starts.size:
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                total += values[entry] * vector[np.uint64(columns[entry])]
+        else:
+            first = np.uint64(row * shift.size)
+            for feature in range(np.uint64(shift.size)):
+                total += (values[first + feature] - shift[feature]) * vector[feature]
+        scores[position] = total
+
+
+@summing
+def _combine(X: Stored, rows: Array, weights: Array, squared: bool, totals: Array) -> None:
+    values, columns, starts, shift = X
+    for position in range(rows.size):
+        row, weight = rows[position], weights[position]
+        if weight and starts.size:
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                totals[np.uint64(columns[entry])] += weight * values[entry] * (values[entry] if squared else 1.0)
+        elif weight:
+            first = np.uint64(row * shift.size)
+            for feature in range(np.uint64(shift.size)):
+                value = values[first + feature] - shift[feature]
+                totals[feature] += weight * value * (value if squared else 1.0)
+
+
+@compiled
+def _copy(X: Stored, rows: Array, scales: Array, tile: Array) -> None:
+    values, columns, starts, shift = X
+    for position in range(rows.size):
+        row, scale, target = rows[position], scales[position], tile[position]
+        if starts.size:
+            for feature in range(target.size):
+                target[feature] = 0
+            for entry in range(starts[row], starts[row + 1]):
+                target[columns[entry]] = scale * values[entry]
+        else:
+            first = np.uint64(row * shift.size)
+            for feature in range(np.uint64(shift.size)):
+                target[feature] = scale * (values[first + feature] - shift[feature])
+
+
+@compiled
+def _add_sparse_gram(X: Stored, rows: Array, weights: Array, places: Array, gram: Array) -> None:
+    """The lower triangle, for the features that have a place."""
+    values, columns, starts, _ = X
+    kept, where = np.empty(len(gram)), np.empty(len(gram), np.uint32)
+    for position in range(rows.size):
+        count = 0
+        for entry in range(starts[rows[position]], starts[rows[position] + 1]):
+            if places[columns[entry]] >= 0:
+                kept[count], where[count] = values[entry], places[columns[entry]]
+                count += 1
+        for left in range(count):
+            scaled, line = weights[position] * kept[left], gram[where[left]]
+            for right in range(np.uint64(left + 1)):
+                line[where[right]] += scaled * kept[right]
+
+
+class Design:
+    """`rows` arguments are positions among the design's own rows; None means them all."""
+
+    prefers_factor = False  # whether a pass over the rows costs so much that conjugate gradients never pay
+    has_row_gram = True
+
+    def __init__(
+        self, X: Matrix, workers: Workers, shift: Array | None = None, group: Array | None = None, groups: int = 1
+    ) -> None:
+        self.X, self.workers, self.group, self.groups = X, workers, group, groups
+        self.count, self.features = X.shape
+        self.sparse = scipy.sparse.issparse(X)
+        self.shift = np.zeros(self.features) if shift is None else shift
+        parts = (X.data, X.indices, X.indptr) if self.sparse else (frozen(X).reshape(-1), NO_INDICES, NO_INDICES)
+        self.parts: Any = (*map(frozen, parts), self.shift)
+        self.stored = max(1.0, parts[0].size / max(1, self.count))
+        self._all = np.arange(self.count)
+
+    @property
+    def width(self) -> int:
+        return int(self.features) + self.groups
+
+    def times(self, vector: Array, rows: Array | None = None) -> Array:
+        """G[rows] @ vector."""
+        scores = self._feature_scores(vector[: self.features], self._all if rows is None else rows)
+        if self.groups:
+            scores += vector[-1] if self.groups == 1 else vector[self.features :][self._groups_of(rows)]
+        return scores
+
+    def transposed_times(self, weights: Array, rows: Array | None = None, squared: bool = False) -> Array:
+        """G[rows]ᵀ @ weights; with `squared`, of the squares of G."""
+        totals = np.zeros(self.width)
+        totals[: self.features] = self._feature_sums(weights, self._all if rows is None else rows, squared)
+        if self.groups:
+            sums = weights.sum() if self.groups == 1 else np.bincount(self._groups_of(rows), weights, self.groups)
+            totals[self.features :] = sums
+        return totals
+
+    def gram(
+        self, weights: Array, rows: Array | None = None, columns: Array | None = None, dtype: Any = np.float64
+    ) -> Array:
+        """Gᵀ diag(weights) G on these rows, and these features and all the groups. Weights must not be negative."""
+        rows = self._all if rows is None else rows
+        size = self.features if columns is None else columns.size
+        gram = np.zeros((size + self.groups,) * 2)
+        gram[:size, :size] = self._feature_gram(weights, rows, columns, dtype)
+        for own in range(self.groups):
+            inside = weights if self.groups == 1 else weights * (self._groups_of(rows) == own)
+            sums = self._feature_sums(inside, rows, False)
+            gram[size + own, :size] = gram[:size, size + own] = sums if columns is None else sums[columns]
+            gram[size + own, size + own] = inside.sum()
+        return gram
+
+    @cached_property
+    def sparse_norms(self) -> Array:
+        """The squared length of each row of a sparse X."""
+        return sparse_norms(self.parts[0], self.parts[2])
+
+    @cached_property
+    def typical_norm(self) -> float:
+        """The mean squared length of a sample of the rows."""
+        rows = self._all[:: -(-self.count // 256)]
+        return float(self._feature_sums(np.ones(rows.size), rows, squared=True).sum()) / rows.size
+
+    def row_gram(self, rows: Array) -> Array:
+        """X[rows] X[rows]ᵀ, shifted."""
+        if self.sparse:
+            part = self.X[rows].astype(np.float64)
+            return np.asarray((part @ part.T).toarray())
+        gram, step = np.zeros((rows.size, rows.size)), max(256, TILE_VALUES // max(1, rows.size))
+        for first in range(0, self.features, step):
+            tile = self.X[rows, first : first + step] - self.shift[first : first + step]
+            gram += tile @ tile.T
+        return gram
+
+    def _groups_of(self, rows: Array | None) -> Any:
+        return self.group if rows is None or self.group is None else self.group[rows]
+
+    def _pieces(self, count: int, step: float) -> list[slice]:
+        return [slice(first, first + int(step)) for first in range(0, count, int(step))]
+
+    def _summed(self, part: Callable[[slice], Array], pieces: list[slice], total: Array) -> Array:
+        """Add the parts in their order, so that threads do not change the rounding, holding few at a time."""
+        wave = max(2, 2**18 // max(1, total.size))
+        for first in range(0, len(pieces), wave):
+            self.workers.check()
+            for term in self.workers.map(part, pieces[first : first + wave]):
+                total += term
+        return total
+
+    def _feature_scores(self, vector: Array, rows: Array) -> Array:
+        scores, pieces = np.empty(rows.size), self._pieces(rows.size, max(1, PASS_VALUES / self.stored))
+        self.workers.map(lambda piece: _times(self.parts, rows[piece], vector, scores[piece]), pieces)
+        return scores
+
+    def _feature_sums(self, weights: Array, rows: Array, squared: bool) -> Array:
+        def part(piece: slice) -> Array:
+            totals = np.zeros(self.features)
+            _combine(self.parts, rows[piece], weights[piece], squared, totals)
+            return totals
+
+        pieces = self._pieces(rows.size, max(PASS_VALUES, 8 * self.features) / self.stored)
+        return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros(self.features))
+
+    def _tile(self, rows: Array, scales: Array, dtype: Any) -> Array:
+        tile = np.empty((rows.size, self.features), dtype)
+        _copy(self.parts, rows, scales, tile)
+        return tile
+
+    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: Any) -> Array:
+        size = self.features if columns is None else columns.size
+        if self.sparse and self.stored < 0.2 * self.features:
+            places = np.full(self.features, -1)
+            places[slice(None) if columns is None else columns] = np.arange(size)
+
+            def lower(piece: slice) -> Array:
+                gram = np.zeros((size, size))
+                _add_sparse_gram(self.parts, rows[piece], weights[piece], places, gram)
+                return gram
+
+            pieces = self._pieces(rows.size, max(1, max(2**23, 16 * size**2) / self.stored**2))
+            gram = self._summed(lower, pieces, np.zeros((size, size)))
+            return gram + np.tril(gram, -1).T
+
+        def part(piece: slice) -> Array:
+            tile = self._tile(rows[piece], np.sqrt(weights[piece]), dtype)
+            tile = tile if columns is None else tile[:, columns]
+            return np.asarray(tile.T @ tile)
+
+        pieces = self._pieces(
+            rows.size, max(16, max(TILE_VALUES, 2 * size**2) * 8 / np.dtype(dtype).itemsize / max(1, self.features))
+        )
+        return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros((size, size)))
+
+
+# SciPy's own wrapper holds the GIL, so that problems side by side would wait for each other's factors.
+_DPOTRF = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_void_p] * 4)(
+    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
+)
+
+
+def cholesky_solver(matrix: Array, ridge: Array | float) -> Callable[[Array], Array] | None:
+    """A function that solves (matrix + diag(ridge)) x = b; None if the matrix is not finite."""
+    for jitter in (1e-15, 1e-13, 1e-10, 1e-6):  # relative to each column's own size, so their scales do not matter
+        shifted = np.array(matrix, np.float64, order="C")
+        np.fill_diagonal(shifted, (np.abs(matrix.diagonal()) + ridge) * (1 + jitter) + 1e-300)
+        side, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+        _DPOTRF(b"L", side, shifted.ctypes.data, side, ctypes.byref(failed))
+        if not failed.value and np.isfinite(shifted.diagonal()).all():
+            return lambda right: dpotrs(shifted.T, right, lower=True)[0]
+    return None

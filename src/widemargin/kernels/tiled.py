@@ -1,0 +1,195 @@
+"""The Gram operator of a kernel formula, computed in tiles on the processor's threads."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels.gram import Filler, Gram, Strip
+from widemargin.kernels.kernel import Kernel, rounding_bound
+from widemargin.kernels.layout import PIECE, Layout, Rows
+from widemargin.kernels.locality import LEAST_ROWS, MOST_FEATURES, Locality, negligible
+from widemargin.kernels.packing import Matrix, empty_block
+from widemargin.kernels.tiles import BOX, Formula, Packed, Weights, sweep
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import OVERFLOW
+from widemargin.runtime.job import Job
+
+LOCAL_BLOCK = 2**26  # features x entries: up to here, a block gains more from its user's cache than from threads
+OUTER_COST = 16  # the outer function and the sum, as features of a dense product
+THREAD_WORTH = 2**23  # features x entries, about 0.1 ms: less work does not repay waking a thread
+CANCELLATION_LIMIT = 1e-11  # float64 error in one entry, past which distances are taken from direct differences
+DISTANCES = ("rbf", "laplacian", "chi2")
+MOST_SOURCES, SOURCE_VALUES = 4096, PIECE // 2  # a piece of sources is read once per panel, so it must stay in cache
+
+NO_WEIGHTS = Weights(np.empty(0), np.empty(0, np.uint32), np.empty(0, np.int64))
+NO_SKIPPING = np.empty((0, 0), np.float32)
+NO_TOTALS = np.empty((0, 0))
+
+
+def roundoff(dtype: Any) -> float:
+    return 2.0**-24 if dtype is np.float32 else 2.0**-53
+
+
+class Space:
+    """A kernel formula on given rows: their layout, and the form of the formula that is accurate on them."""
+
+    def __init__(self, kernel: Kernel, rows: Rows, members: Array, limit: float = CANCELLATION_LIMIT) -> None:
+        self.kernel, self.members = kernel, members
+        self.rows = self.centred_rows = rows
+        self.additive, self.multiplicative = kernel.sensitivity(rows.norms, rows.terms)
+        if kernel.name != "sigmoid" and not self.multiplicative[members].max() < 1e140:
+            raise ValueError(OVERFLOW)
+        error = 2 * roundoff(np.float64) * self.additive[members].max()
+        self.direct = kernel.name in DISTANCES and not error <= limit
+        if self.direct:  # tight clusters far apart: only x - z itself, from the unshifted values, keeps their detail
+            self.rows = Rows(rows.X, Layout(np.zeros(rows.features), sparse=False), rows.piece)
+            self.additive = np.full(rows.count, 4 + np.sqrt(rows.features))
+        self.formula: Formula = kernel.formula(self.direct)
+        self.cost = OUTER_COST + self.rows.stored * (1.5 if self.rows.layout.sparse else 1)
+        # Squares of the values must neither overflow nor vanish in float32.
+        self.allows_single = not self.direct and 1e-20 < self.rows.norms[members].max() < 1e20
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Matrix, members: Array, centre: bool = False, piece: int = PIECE) -> "Space":
+        centre = centre or kernel.name in ("rbf", "laplacian")  # they ignore a shift
+        return cls(kernel, Rows(X, Layout.choose(X, members, centre), piece), members)
+
+    def sweep(
+        self, sources: Packed, targets: Packed, weights: Weights, *outputs: Any, clearances: Array, job: Job
+    ) -> None:
+        """`tiles.sweep` into `outputs` (totals, block, column), on as many threads as the work repays."""
+        ticket = np.zeros(1, np.int64)
+        totals, block, column = outputs
+        work = sources.rows * targets.rows * self.cost * targets.values.itemsize / 4
+        threads = 1 if block.size and work < LOCAL_BLOCK else int(work / THREAD_WORTH)
+        arguments = (self.formula, sources, targets, weights, totals, block, column, clearances, ticket)
+        job.workers.share(partial(sweep, *arguments), threads if job.workers.are_worth_starting(threads) else 1)
+
+    def multiply(self, sources: Iterable[tuple[Any, ...]], targets: Packed, outputs: int, job: Job) -> Array:
+        """Weightsᵀ K[sources, targets], outputs by targets. Each piece is (rows, weights), and perhaps clearances."""
+        totals, no_block = np.zeros((outputs, targets.rows)), np.empty((0, 0), targets.values.dtype)
+        for packed, weights, *clearances in sources:
+            self.sweep(packed, targets, weights, totals, no_block, 0, clearances=(*clearances, NO_SKIPPING)[0], job=job)
+        return totals
+
+    def source_pieces(self, sources: Array) -> list[Array]:
+        return self.rows.pieces(sources, MOST_SOURCES, SOURCE_VALUES)
+
+
+class TiledGram(Gram):
+    def __init__(self, space: Space, job: Job) -> None:
+        self.space, self.rows, self.job, self.cost = space, space.rows, job, space.cost
+        if self.rows.layout.sparse:  # building a sparse panel costs as much as using it on a hundred sources
+            self.whole_work *= 8
+
+    def with_gamma(self, gamma: float) -> "TiledGram":
+        """The same rows, not copied, under another gamma."""
+        space = self.space
+        return TiledGram(Space(replace(space.kernel, gamma=gamma), space.centred_rows, space.members), self.job)
+
+    def sharpened(self) -> Gram | None:
+        space = self.space
+        if space.direct or space.kernel.name not in DISTANCES:
+            return None
+        return TiledGram(Space(space.kernel, space.centred_rows, space.members, limit=0), self.job)
+
+    def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
+        block = empty_block(sources.size, targets.size, dtype)
+        self._fill(block, sources, self._pack(targets, dtype, as_panels=True))
+        return block
+
+    def filler(self, targets: Array, dtype: Any) -> Filler:
+        panels = self.packed(targets, dtype, as_panels=True)
+        return lambda block, sources: self._fill(block, sources, panels())
+
+    def _fill(self, block: Array, sources: Array, panels: Iterable[Packed]) -> None:
+        column, pieces = 0, self._sources(sources, block.dtype.type)
+        for targets in panels:
+            for piece, packed in pieces():
+                rest = block[piece[0] :]
+                self.space.sweep(
+                    packed, targets, NO_WEIGHTS, NO_TOTALS, rest, column, clearances=NO_SKIPPING, job=self.job
+                )
+            column += targets.rows
+
+    def _sources(self, sources: Array, dtype: Any) -> Callable[[], Iterable[tuple[Array, Packed]]]:
+        """A function that gives the sources in pieces, each with its positions."""
+        pieces = self.space.source_pieces(np.arange(sources.size))
+        return self._kept(
+            lambda piece: (piece, self.rows.pack(sources[piece], dtype, as_panels=False)), pieces, dtype, 0.1
+        )
+
+    @cached_property
+    def _locality(self) -> Locality | None:
+        """Worth having if, in a sample, most entries are negligible."""
+        space, rows, size = self.space, self.rows, 4 * self.rows.count * self.rows.features
+        if space.kernel.name != "rbf" or space.members.size < LEAST_ROWS or rows.features > MOST_FEATURES:
+            return None
+        if not space.allows_single or self.job.afford(size, share=0.2) < size:
+            return None
+        sample = space.members[:: space.members.size // 128][:128]
+        mostly = np.mean(self.block(sample, sample, np.float64) < negligible(np.float32)) > 0.6
+        return Locality(rows, space.members, space.kernel.gamma) if mostly else None
+
+    def ranks(self) -> Array | None:
+        return self._locality.ranks if self._locality else None
+
+    def strip(self, targets: Array, dtype: Any) -> Strip:
+        locality = self._locality if targets.size > LEAST_ROWS // 4 else None
+        if locality:
+            order, boxes = locality.arrange(targets)
+            targets, places = targets[order], np.argsort(order)
+        panels = self.packed(targets, dtype, as_panels=True)
+
+        def weighted(pieces: Any, sources: Array, weights: Array, first: int, count: int) -> Iterable[tuple[Any, ...]]:
+            for piece, packed in pieces():
+                clearances = NO_SKIPPING
+                if locality:
+                    clearances = locality.clearances(sources[piece], boxes[first // BOX :][: -(-count // BOX)], dtype)
+                yield packed, Weights(weights[piece], NO_WEIGHTS.outputs, NO_WEIGHTS.starts), clearances
+
+        def product(sources: Array, weights: Array) -> Array:
+            totals, first, packed_sources = np.empty(targets.size), 0, self._sources(sources, dtype)
+            for packed in panels():
+                pieces = weighted(packed_sources, sources, weights, first, packed.rows)
+                totals[first : first + packed.rows] = self.space.multiply(pieces, packed, 1, self.job)[0]
+                first += packed.rows
+            return totals[places] if locality else totals
+
+        return product
+
+    def packed(self, targets: Array, dtype: Any, as_panels: bool) -> Callable[[], Iterable[Packed]]:
+        """A function that gives the targets in pieces: packed once if the budget allows, and else each time."""
+        return self._kept(lambda piece: self.rows.pack(piece, dtype, as_panels), self.rows.pieces(targets), dtype, 0.25)
+
+    def _kept(self, pack: Callable[[Array], Any], pieces: list[Array], dtype: Any, share: float) -> Callable[[], Any]:
+        if len(pieces) > 1:
+            size = int(
+                sum(map(len, pieces)) * self.rows.stored * (np.dtype(dtype).itemsize + 4 * self.rows.layout.sparse)
+            )
+            if self.job.afford(size, share) < size:
+                return lambda: map(pack, pieces)
+        kept = self.job.workers.map(pack, pieces)
+        return lambda: kept
+
+    def _pack(self, targets: Array, dtype: Any, as_panels: bool) -> Iterable[Packed]:
+        return (self.rows.pack(piece, dtype, as_panels) for piece in self.rows.pieces(targets))
+
+    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: Any) -> Array:
+        if dtype is np.float32 and not self.space.allows_single:
+            return np.full(targets.size, np.inf)
+        bound = rounding_bound(
+            self.space.additive, self.space.multiplicative, sources, weights, targets, roundoff(dtype)
+        )
+        return bound + negligible(dtype) * np.abs(weights).sum() if self._locality else bound
+
+    def noise(self, sources: Array, weights: Array, targets: Array) -> float:
+        # The bound takes every rounding at its worst and of one sign; independent ones add as a root sum of squares.
+        additive, multiplicative = self.space.additive, self.space.multiplicative
+        entry = 2 * additive[targets].max() + multiplicative[targets].max() * multiplicative[sources]
+        errors = weights * (roundoff(np.float64) * entry + (negligible(np.float64) if self._locality else 0))
+        return math.sqrt(np.square(errors).sum()) / 4
