@@ -1,0 +1,1 @@
+"""The one quadratic-programming solver behind every kernel model."""

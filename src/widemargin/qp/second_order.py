@@ -1,0 +1,163 @@
+"""What to do when SMO crawls: solve a large block by an interior point, then land on its bounds by Newton steps."""
+
+import math
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from widemargin.kernels.design import Design
+from widemargin.kernels.factor import block_factor, narrow_factor
+from widemargin.kernels.gram import Gram
+from widemargin.kernels.packing import Matrix
+from widemargin.qp.interior_point import interior_point
+from widemargin.qp.problem import Problem
+from widemargin.qp.working_set import extremes, select
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.job import Job
+from widemargin.runtime.threads import serial_blas
+
+LARGEST_BLOCK = 2000  # variables: one step on a block of full rank then takes about 0.2 s
+WIDEST_FACTOR = 1500
+PROBE_ROWS, PROBE_TIME = 700, 4e7  # the time is a few times what factoring so many rows takes
+TYPICAL_STEPS = 30
+NEWTON_WORK = 3e10  # operations, for all the Newton steps of a round
+
+
+class SecondOrder:
+    """Rounds of the second-order method on the problems over some rows, and when one is worth its cost.
+
+    With a narrow factor of K, a round takes in every variable. Otherwise it takes a block.
+    """
+
+    def __init__(self, problem: Problem, gram: Gram, job: Job) -> None:
+        self.gram, self.job, self.rows, self.count = gram, job, problem.rows, problem.linear.size
+        wanted = 32 * min(self.count, LARGEST_BLOCK) ** 2  # the block, its factor, and the normal matrix twice
+        self.size = min(self.count, max(512, math.isqrt(job.afford(wanted, share=0.5) // 32)))
+        self.columns, self.stored = self.size, float(self.size)
+        self.is_narrow = False
+        self._factor: Array | None = None
+        self._probed = self.count <= PROBE_ROWS
+        if (shape := gram.factor_shape()) and shape[0] < self.size:
+            wanted = int(self.count * (24 * shape[1] + 200))
+            self.size = max(self.size, self.count * job.afford(wanted, share=0.5) // wanted)
+            self.is_narrow, self._probed, (self.columns, self.stored) = True, True, shape
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.count
+
+    def is_due(self, spent: float) -> bool:
+        """Whether SMO has spent, in vain, half the nanoseconds that a round should take."""
+        if not self._probed and spent > PROBE_TIME:
+            self._probe()
+        per_row = 60 + 2 * self.stored + self.stored**2 / (2 if self.stored < self.columns else 50)
+        return spent > TYPICAL_STEPS * (1e5 + self.size * per_row + self.columns**3 / 100) / 2
+
+    def _probe(self) -> None:
+        """Look for a narrow factor: on a sample, and if that has one, on all the rows."""
+        self._probed = True
+        most = self.job.afford(24 * self.count * WIDEST_FACTOR, share=0.5) // (24 * self.count)
+        with serial_blas():
+            sample = self.rows[:: -(-self.rows.size // PROBE_ROWS)]
+            if block_factor(self.gram, sample).shape[1] < 0.9 * sample.size:
+                self._factor = narrow_factor(self.gram, self.rows, min(most, self.rows.size), self.job)
+        if self._factor is not None:
+            self.is_narrow, self.size = True, self.count
+            self.columns = self.stored = self._factor.shape[1]
+
+    def _factor_of(self, positions: Array) -> Matrix:
+        if self._factor is not None:
+            return self._factor[positions]
+        if self.is_narrow:
+            return self.gram.factor(self.rows[positions])
+        factor = block_factor(self.gram, self.rows[positions])
+        self.columns = self.stored = factor.shape[1]
+        return factor
+
+    def improve(self, problem: Problem, state: tuple[Array, ...], goal: float) -> Array:
+        """A feasible beta that is optimal, or nearly, on a block of the free variables and the worst violators."""
+        beta, slopes, lower, upper, group = state
+        groups = len(problem.sums)
+        members = np.flatnonzero(lower < upper) if self.is_whole else self._choose(state, groups)
+        rows, start = problem.rows[members % problem.rows.size], beta[members]
+        bounds = (np.maximum(lower[members], -problem.reach), np.minimum(upper[members], problem.reach))
+        sums = tuple(
+            total - math.fsum(np.delete(beta, members)[np.delete(group, members) == own])
+            for own, total in enumerate(problem.sums)
+        )
+        block = Problem(rows, -slopes[members], *bounds, group[members], sums)
+        with serial_blas(), np.errstate(all="ignore"):
+            factor = self._factor_of(members % problem.rows.size)
+            design = Design(factor, self.job.workers, group=block.group, groups=groups)
+            rooms = (start - block.lower, block.upper - start)
+            move, sides = interior_point(design, slopes[members], *rooms, goal, self.job.out_of_time)
+            landed = block.feasible(np.choose(sides + 1, [block.lower, start + move, block.upper]))
+            self._newton_steps(block, factor, start, landed, goal)
+        improved = beta.copy()
+        improved[members] = landed
+        return improved
+
+    def _choose(self, state: tuple[Array, ...], groups: int) -> Array:
+        """The violators and free variables, then those nearest to becoming so."""
+        beta, slopes, lower, upper, group = state
+        highest, lowest, _ = extremes(state, groups)
+        free = np.flatnonzero((lower < beta) & (beta < upper))
+        free = np.roll(free, -self.size * np.count_nonzero(beta))  # if they are too many, not the same ones each time
+        distance = np.abs(slopes - ((highest + lowest) / 2)[group])
+        distance[select(state, highest, lowest, free, self.size)] = -1
+        return np.sort(np.argpartition(distance, self.size)[: self.size])
+
+    def _newton_steps(self, block: Problem, factor: Matrix, start: Array, beta: Array, goal: float) -> None:
+        """An active-set method: level the slopes of the free variables, and free the worst violator when they are."""
+        strip = self.gram.strip(block.rows, np.float64)
+        slopes, groups, work, last = -block.linear, len(block.sums), 0.0, start
+        for _ in range(200):
+            if (moved := np.flatnonzero(beta != last)).size:
+                slopes = slopes - strip(block.rows[moved], beta[moved] - last[moved])
+            elif last is not start:
+                return
+            last = beta.copy()
+            highest, lowest, violation = extremes((beta, slopes, block.lower, block.upper, block.group), groups)
+            if not goal < violation < math.inf or work > NEWTON_WORK or self.job.out_of_time():
+                return
+            movable = (block.lower < beta) & (beta < block.upper)
+            own = int(np.argmax(highest - lowest))
+            inside = block.group == own
+            if not (level := slopes[movable & inside]).size or np.ptp(level) < violation / 10:
+                middle = level.mean() if level.size else (highest[own] + lowest[own]) / 2
+                pull = np.where(np.where(slopes > middle, beta < block.upper, beta > block.lower), slopes - middle, 0)
+                if level.size:
+                    movable[np.argmax(np.abs(pull) * inside)] = True
+                else:
+                    movable[[np.argmax(pull * inside), np.argmin(pull * inside)]] = True
+            free = np.flatnonzero(movable)
+            work += 20 * free.size * factor.shape[1] * min(free.size, factor.shape[1])
+            direction = _newton_direction(factor[free], slopes[free], block.group[free], goal)
+            limits = np.where(direction > 0, block.upper[free], block.lower[free])
+            reaches = np.where(direction != 0, (limits - beta[free]) / direction, np.inf)
+            length = min(1.0, float(reaches.min()))
+            if not np.isfinite(direction).all():
+                return
+            beta[free] = np.where(reaches <= length, limits, beta[free] + length * direction)
+            np.clip(beta, block.lower, block.upper, out=beta)
+
+
+def _newton_direction(factor: Matrix, slopes: Array, group: Array, goal: float) -> Array:
+    """The move that levels these slopes within each group; or, if none can, a long one along which K is flat."""
+
+    def centred(values: Array) -> Array:
+        values = np.array(values)
+        for own in np.unique(group):
+            values[group == own] -= values[group == own].mean(axis=0)
+        return values
+
+    factor, slopes = centred(factor.toarray() if scipy.sparse.issparse(factor) else factor), centred(slopes)
+    basis, singular, _ = scipy.linalg.svd(factor, full_matrices=False, check_finite=False)
+    curved = singular > 1e-14 * singular.max(initial=0)
+    along = basis[:, curved].T @ slopes
+    flat = slopes - basis[:, curved] @ along
+    if np.abs(flat).max() > max(goal / 4, np.abs(slopes - flat).max()):
+        flat = centred(flat / np.abs(flat).max())
+        return np.asarray(flat * min(1e100, (flat @ slopes) / np.sum((flat @ factor) ** 2)))
+    return centred(basis[:, curved] @ (along / singular[curved] ** 2))
