@@ -1,0 +1,1 @@
+"""Solvers that work on w directly, for linear and low-rank models."""

@@ -1,0 +1,30 @@
+"""Dual coordinate descent (Hsieh and others, 2008): for wide sparse rows, which are nearly orthogonal, it is enough.
+
+A free intercept is handled as a penalised one whose penalty is re-centred on its own value at every pass.
+"""
+
+import numpy as np
+
+from widemargin.kernels.design import Design
+from widemargin.linear.losses import Loss
+from widemargin.runtime.compiler import Array
+
+PASSES = 5  # in a round: one over all the rows, and the rest over those that it found in play
+
+
+class Coordinates:
+    def __init__(self, design: Design, loss: Loss, prices: Array, seed: int) -> None:
+        self._design, self._loss, self._random = design, loss, np.random.default_rng(seed)
+        self._is_free = bool(design.groups) and not prices[-1]
+        self._constant = (design.typical_norm / 50 or 1.0) if self._is_free else design.groups / prices[-1]
+        self._rows = np.flatnonzero(loss.costs)
+        self.w, self.units = np.zeros((design.width, loss.outputs)), np.zeros((loss.outputs, design.count))
+
+    def improve(self) -> None:
+        design, loss, rows = self._design, self._loss, self._rows
+        for index in range(PASSES):
+            if self._is_free:
+                self.w[-1] += self._constant * (self.units @ loss.costs)
+            order = self._random.permutation(rows)
+            found = loss.coordinate_pass(design, order, self._constant, self.w, self.units)
+            rows = rows if index else found
