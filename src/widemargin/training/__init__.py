@@ -1,0 +1,1 @@
+"""From data and parameters to quadratic programs, and from their solutions to models."""

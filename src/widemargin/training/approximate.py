@@ -1,0 +1,77 @@
+"""Training on landmarks: each task's kernel features stream into the linear solver."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from widemargin.kernels.landmarks import LandmarkDesign
+from widemargin.linear.losses import MarginLoss
+from widemargin.linear.newton import Penalty
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.memory import require
+from widemargin.runtime.threads import serial_blas
+from widemargin.training.calibration import IDENTITY
+from widemargin.training.formulations import Formulation, Task, Tube, spread
+from widemargin.training.linear_models import LinearTrainer
+from widemargin.training.machine import Machine
+from widemargin.training.trainer import Earlier, Trainer
+
+
+def choose_landmarks(strata: Array, count: int, seed: int | None) -> Array:
+    """Which members are landmarks: each stratum's first, then more in proportion. Members are already in hash order."""
+    members = np.arange(strata.size) if seed is None else np.random.default_rng(seed).permutation(strata.size)
+    members = members[np.argsort(strata[members], kind="stable")]
+    sizes = np.bincount(strata)
+    depth = (np.arange(strata.size) - np.repeat(np.cumsum(sizes) - sizes, sizes)) / np.repeat(sizes, sizes)
+    is_landmark = np.zeros(strata.size, np.bool_)
+    is_landmark[members[np.argsort(depth, kind="stable")[: max(count, np.count_nonzero(sizes))]]] = True
+    return is_landmark
+
+
+def train_on_landmarks(
+    trainer: Trainer,
+    formulation: Formulation,
+    tasks: Sequence[Task],
+    is_landmark: Array,
+    earlier: Earlier | None,
+    calibrated: bool,
+    seed: int | None,
+) -> list[Machine]:
+    """A pair of classes uses the landmarks that are its own rows, so the model has the layout of an exact one."""
+    job = trainer.job
+    job.expect(len(tasks))
+
+    def solve(index: int) -> Machine:
+        task = tasks[index]
+        candidates = np.flatnonzero(is_landmark[task.members] & (task.weights > 0))
+        require(48 * candidates.size**2, f"Training on {candidates.size:,} landmarks")
+        design = LandmarkDesign(trainer.gram, task.rows, candidates, job)
+        costs, offset = formulation.bound() * task.weights, 0.0
+        if isinstance(formulation, Tube):
+            offset, scale = float(np.average(task.targets, weights=task.weights)), spread(task.targets, task.weights)
+            loss = MarginLoss(task.targets - offset, costs, scale=scale, one_sided=False, epsilon=formulation.epsilon)
+        else:
+            loss = MarginLoss(task.targets, costs)
+        last = earlier and earlier(index, task)
+        start = np.append(last[0][design.chosen] @ design.triangle, 0)[None] if last else None
+        penalty = Penalty(np.append(np.ones(design.features), 0))
+        linear = LinearTrainer(design, penalty, job, trainer.tolerance, trainer.most_steps)
+        fit = linear.fit(loss, start)
+        w = fit.w[0, :-1]
+        coefficients = design.coefficients(w)
+        return Machine(
+            task.members[design.chosen[coefficients != 0]],
+            coefficients[coefficients != 0],
+            float(fit.w[0, -1]) + offset,
+            bound=math.inf,
+            margin=1 / math.sqrt(w @ w) if w.any() else math.inf,
+            violation=fit.gap / (fit.objective or 1),
+            gap=fit.gap,
+            steps=fit.steps,
+            stop=fit.stop,
+            sigmoid=linear.calibrate(loss, fit, task.targets[None], task.weights, seed)[0] if calibrated else IDENTITY,
+        )
+
+    with serial_blas():
+        return trainer.map(solve, range(len(tasks)), len(tasks) >= 2 * job.workers.count)

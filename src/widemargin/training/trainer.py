@@ -1,0 +1,227 @@
+"""Solves a model's tasks on one data set, sharing the kernel and the threads among them."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from widemargin.kernels.device import DeviceGram
+from widemargin.kernels.gram import Gram
+from widemargin.kernels.hyperplane import LinearGram, normal_vector
+from widemargin.kernels.kernel import Kernel
+from widemargin.kernels.layout import PIECE
+from widemargin.kernels.sharded import ShardedGram
+from widemargin.kernels.stored import CachedGram, PrecomputedGram
+from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, ask, check_matrix, length
+from widemargin.kernels.tiled import Space, TiledGram
+from widemargin.qp.problem import Stop
+from widemargin.qp.solver import TINY, WHOLE, Solver
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import IndefiniteKernelWarning
+from widemargin.runtime.job import Job
+from widemargin.runtime.threads import serial_blas
+from widemargin.training.batches import Batch
+from widemargin.training.budget import BudgetTooSmallError
+from widemargin.training.calibration import Calibration
+from widemargin.training.formulations import Fit, Formulation, SoftMargin, Task
+from widemargin.training.machine import Machine, margin_of
+from widemargin.training.pairs import Pairs
+
+WORTH_CACHING = 100  # an entry's cost: below it, computing again is as fast as reading memory
+
+Work = Callable[["Trainer"], Any]
+"""A share of the training that can be pickled, and so run anywhere."""
+
+Earlier = Callable[[int, Task], tuple[Array, float] | None]
+"""(index, task) -> an earlier fit's coefficients on the task's members, and the bound that they had."""
+
+
+def make_gram(kernel: Kernel, X: Any, rows: Array, centred: bool, job: Job) -> Gram:
+    if kernel.is_formula:
+        linear = kernel.name == "linear"
+        space = Space.of(kernel, X, rows, linear and centred, job.afford(8 * PIECE, share=0.05) // 8)
+        return (LinearGram if linear else TiledGram)(space, job)
+    if kernel.function is None:
+        check_matrix(X, "The precomputed kernel matrix")
+    elif length(X) > WHOLE_UP_TO:
+        return CallableGram(kernel.function, X, rows, job)
+    else:
+        check_matrix(X := ask(kernel.function, X, X), "The kernel function's matrix")
+    return PrecomputedGram(X, rows, job)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    gram: Gram
+    job: Job
+    tolerance: float
+    most_steps: float = math.inf
+    shrinking: bool = True
+
+    def train(
+        self,
+        formulation: Formulation,
+        tasks: Sequence[Task],
+        earlier: Earlier | None = None,
+        calibrate: Calibration | None = None,
+    ) -> list[Machine]:
+        formulation.check(tasks)
+        self.job.expect(len(tasks))
+        results: dict[int, Any] = self._in_bulk(formulation, tasks, earlier, calibrate)
+        left = np.array([index for index in range(len(tasks)) if index not in results], np.int64)
+        sizes = np.array([tasks[index].rows.size for index in left])
+        same_rows = all(task.rows is tasks[0].rows for task in tasks)
+        shared = self.cached(tasks[0].rows, reused=len(tasks) > 1) if same_rows else None
+
+        def solve(index: int) -> Machine | BudgetTooSmallError:
+            task, gram = tasks[index], shared or self.cached(tasks[index].rows, reused=bool(calibrate))
+            start, began = earlier and earlier(index, task), time.monotonic()
+            solver = self.solver(formulation, task, gram).start(start and formulation.start(*start))
+            try:
+                fit = formulation.fit(task, solver, self.tolerance)
+            except BudgetTooSmallError as refusal:
+                return refusal
+            self.job.report(solver, 1.0)
+            return self.machine(task, fit, calibrate, began)
+
+        # Tasks run side by side, largest first, unless they share a cache, or are too few or small to fill the threads.
+        order, work = left[np.argsort(-sizes, kind="stable")].tolist(), sizes.astype(float) ** 2
+        parallel = (
+            left.size > 1
+            and not isinstance(shared, CachedGram)
+            and work.mean() * self.gram.cost > 2**22
+            and work.sum() >= work.max() * self.job.workers.count
+        )
+        results.update(zip(order, self.map(solve, order, parallel), strict=True))
+        return self.accepted([results[index] for index in range(len(tasks))])
+
+    def takes_batches(self, formulation: Formulation) -> bool:
+        return isinstance(formulation, SoftMargin) and formulation.C < math.inf == self.most_steps
+
+    def _in_bulk(
+        self, formulation: Formulation, tasks: Sequence[Task], earlier: Earlier | None, calibrate: Calibration | None
+    ) -> dict[int, Machine]:
+        """The class pairs that are small, and soon solved."""
+        if not self.takes_batches(formulation) or not tasks[0].classes:
+            return {}
+        entries = sum(task.rows.size for task in tasks)
+        if len(tasks) < 10 and entries <= TINY * len(tasks):  # few and tiny: the outer loop polishes them
+            return {}
+
+        def guess(index: int) -> Array:
+            start = earlier and earlier(index, tasks[index])
+            return np.asarray(formulation.start(*start)[0]) if start else np.zeros(tasks[index].rows.size)
+
+        def solve(batch: Batch, indices: list[int]) -> list[Machine | None]:
+            given = (formulation.bound(), self.tolerance, np.concatenate([*map(guess, indices)]) if earlier else 0)
+            return batch.fit_calibrated(*given, calibrate.seed) if calibrate else batch.fit(*given)
+
+        run = partial(self.map, parallel=entries * self.gram.cost > 2**18)
+        solved = Pairs(self.gram, tasks, self.job, reused=bool(calibrate)).solve(solve, run)
+        return {index: self.finished(machine, tasks[index]) for index, machine in solved.items()}
+
+    @staticmethod
+    def accepted(results: Sequence[Machine | BudgetTooSmallError]) -> list[Machine]:
+        """The machines; or, of the refusals, the one whose least budget would suit every task."""
+        if refusals := [result for result in results if isinstance(result, BudgetTooSmallError)]:
+            raise max(refusals, key=lambda refusal: refusal.least)
+        return [result for result in results if isinstance(result, Machine)]
+
+    def run(self, works: Sequence[tuple["Trainer", Work]]) -> list[Any]:
+        """Do each work with its trainer, which differs from this one at most in gamma."""
+
+        def do(pair: tuple[Trainer, Work]) -> Any:
+            result = pair[1](pair[0])
+            self.job.report(object(), 1.0)
+            return result
+
+        return self.map(do, works)
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any], parallel: bool = True) -> list[Any]:
+        """Run tasks side by side, where the kernel allows it."""
+        if not (parallel and self.is_thread_safe and len(items) > 1):
+            return [function(item) for item in items]
+        with serial_blas():
+            return self.job.workers.map(function, items)
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's function may not be; a cluster or a GPU takes one product at a time."""
+        return not isinstance(self.gram, CallableGram | ShardedGram | DeviceGram)
+
+    def solver(self, formulation: Formulation, task: Task, gram: Gram, is_root: bool = True) -> Solver:
+        solver = Solver(formulation.problem(task, gram), gram, self.job, self.most_steps, self.shrinking)
+        solver.is_root = is_root
+        return solver
+
+    def caches(self, rows: Array, reused: bool) -> bool:
+        """Rows are kept if they are costly; or if they make one block, which several problems will use."""
+        if type(self.gram) is not TiledGram:
+            return isinstance(self.gram, CallableGram)
+        return rows.size > TINY and (self.gram.cost >= WORTH_CACHING or (reused and rows.size <= WHOLE))
+
+    def cached(self, rows: Array, reused: bool) -> Gram:
+        """The Gram operator for tasks on these rows."""
+        if not self.caches(rows, reused):
+            return self.gram
+        return CachedGram(self.gram, rows, np.float32 if self.is_thread_safe else np.float64, self.job)
+
+    def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
+        solution = fit.solution
+        scale, intercept = fit.formulation.read(task, solution.multipliers)
+        coefficients = scale * solution.coefficients
+        used = coefficients.nonzero()[0]
+        energy, violation = scale**2 * solution.energy, solution.violation / fit.unit
+        machine = Machine(
+            task.members[used],
+            coefficients[used],
+            intercept,
+            bound=scale * fit.formulation.bound(),
+            margin=margin_of(energy),
+            violation=violation,
+            gap=scale**2 * solution.gap,
+            steps=solution.steps,
+            stop=Stop.CONVERGED if violation <= self.tolerance else solution.stop,
+            sigmoid=calibrate(task, fit) if calibrate else (1.0, 0.0),
+            seconds=time.monotonic() - began,
+        )
+        return self._with_normal(machine, task.rows[used], solution.coefficients[used], scale)
+
+    def finished(self, machine: Machine, task: Task) -> Machine:
+        """A batch's machine, as `machine` would have made it."""
+        if not isinstance(self.gram, LinearGram):
+            return machine
+        return self._with_normal(machine, task.rows[np.isin(task.members, machine.members)], machine.coefficients, 1.0)
+
+    def _with_normal(self, machine: Machine, rows: Array, coefficients: Array, scale: float) -> Machine:
+        """With the linear kernel: w, and the intercept about the caller's origin. Scaling β first would round it."""
+        if isinstance(self.gram, LinearGram):
+            normal = scale * normal_vector(self.gram.rows, rows, coefficients)
+            machine.intercept -= float((normal * self.gram.rows.layout.shift).sum())
+            machine.margin = margin_of((normal**2).sum())
+            machine.normal = scipy.sparse.csr_array(normal[None]) if normal.size > 1000 else normal[None]
+        return machine
+
+    def warn_if_indefinite(self, support: Array) -> None:
+        """The problem is convex if K is positive semidefinite on moves that sum to zero. Test some support vectors."""
+        if support.size < 2:
+            return
+        sample = support[:: -(-support.size // 128)]
+        square = self.gram.block(sample, sample, np.float64)[:, : sample.size]
+        size = np.abs(square).max()
+        square = square - square.mean(axis=0)
+        with serial_blas():
+            spectrum = np.linalg.eigvalsh(square - square.mean(axis=1, keepdims=True))
+        if spectrum[0] < -max(1e-3 * spectrum[-1], 1e-5 * size):
+            warnings.warn(
+                f"The kernel is not positive semidefinite on these rows (eigenvalues from {spectrum[0]:.3g} to "
+                f"{spectrum[-1]:.3g}), so the optimum found is local, and duality_gap_ is no bound.",
+                IndefiniteKernelWarning,
+                stacklevel=4,
+            )
