@@ -1,0 +1,1 @@
+"""Files: models, LIBSVM data and tables."""
