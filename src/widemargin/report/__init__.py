@@ -1,0 +1,1 @@
+"""Plots, the comparison of models, and its HTML page."""

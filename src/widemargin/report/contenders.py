@@ -1,0 +1,97 @@
+"""The models that are compared, and how each is tuned and scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from widemargin.estimators.cv import SVCCV
+from widemargin.report import metrics
+from widemargin.report.folds import Split
+from widemargin.runtime.compiler import Array
+
+LINEAR, POLYNOMIAL, RBF = SVMS = "Linear SVM", "Polynomial SVM", "RBF SVM"
+LDA, LOGISTIC = "LDA", "Logistic regression"
+NAMES = (*SVMS, LDA, LOGISTIC)
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """The grids, which all folds share so that their scores can be averaged into one heat map."""
+
+    classes: int
+    natural_gamma: float
+    Cs: Sequence[float] | None
+    gammas: Sequence[float] | None
+    n_jobs: int | None
+
+    def grid(self, name: str) -> tuple[Sequence[float], Sequence[float] | None]:
+        """The values of C and of gamma."""
+        if name in (LINEAR, LOGISTIC):
+            least = -4 if self.natural_gamma < 0.01 else -3  # more or larger features call for a smaller C
+            return self.Cs or [10.0**power for power in range(least, 3)], None
+        centre = round(2 * np.log10(self.natural_gamma))
+        stride = 1 if self.classes <= 10 else 2  # every pair of classes is a fit in every cell
+        steps = range(centre - 4, centre + 3, stride) if name == RBF else (centre - 2, centre)
+        gammas = [float(f"{10 ** (step / 2):.0e}") for step in steps]  # ..., 0.01, 0.03, 0.1, ...
+        Cs = (0.1, 1.0, 10.0, 100.0, 1000.0) if name == RBF else (0.01, 0.1, 1.0, 10.0)
+        return self.Cs or Cs, self.gammas or gammas
+
+    def fit(self, name: str, X: Array, labels: Array, inner: list[Split]) -> Any:
+        """One model, tuned on the inner folds."""
+        Cs, gammas = self.grid(name)
+        if name not in SVMS:
+            logistic = LogisticRegression(max_iter=5000)
+            tuned = GridSearchCV(logistic, {"C": Cs}, scoring=self.merit, cv=inner, error_score="raise")
+            with threadpool_limits(1):  # on products this small, threads cost more than they save
+                return _discriminant(X, labels) if name == LDA else _rescaled(tuned.fit(X, labels), X, labels)
+        kernel: Any = {LINEAR: {"kernel": "linear"}, POLYNOMIAL: {"kernel": "poly", "coef0": 1.0}, RBF: {}}[name]
+        search = SVCCV(Cs, gammas, cv=inner, n_jobs=self.n_jobs, **kernel)
+        # Calibration gives an SVM what the others have: a score for each class, and a threshold, which AUC leaves open.
+        if self.classes > 2:
+            return search.set_params(probability=True).fit(X, labels)
+        # Given a scorer, the search would calibrate every cell, which changes no AUC.
+        search.set_params(scoring=self.merit).fit(X, labels)
+        search.best_estimator_.set_params(probability=True).fit(X, labels)
+        return search
+
+    def merit(self, model: Any, X: Array, labels: Array) -> float:
+        """What is tuned for and tested: AUC for two classes, and accuracy for more."""
+        if self.classes == 2:
+            return metrics.auc(labels, self.scores(model, X))
+        return float(np.mean(model.predict(X) == labels))
+
+    def scores(self, model: Any, X: Array) -> Array:
+        """Rows by classes. A class that the model has never seen gets no probability."""
+        if self.classes == 2:  # probabilities round to 0 and 1, and would tie
+            return np.outer(model.decision_function(X), [-1, 1])
+        scores = np.zeros((len(X), self.classes))
+        scores[:, model.classes_] = model.predict_proba(X)
+        return scores
+
+
+def _rescaled(search: Any, X: Array, labels: Array) -> Any:
+    """Refit a logistic score's slope and threshold. AUC is blind to both, and a small C would predict one class."""
+    model = search.best_estimator_
+    if (scores := model.decision_function(X)).ndim == 1 and (spread := scores.std()) > 1e-12:
+        line = LogisticRegression().fit((scores[:, None] - scores.mean()) / spread, labels)
+        slope = line.coef_.item() / spread
+        model.coef_, model.intercept_ = (
+            slope * model.coef_,
+            slope * (model.intercept_ - scores.mean()) + line.intercept_,
+        )
+    return search
+
+
+def _discriminant(X: Array, labels: Array) -> Any:
+    """LDA ignores a feature that is constant within each class, or fails on it. A trace of noise lets it be used."""
+    flat = np.all([np.ptp(X[labels == label], axis=0) == 0 for label in np.unique(labels)], axis=0)
+    X = X.copy()
+    X[:, flat] += 1e-6 * X[:, flat].std(axis=0) * np.random.default_rng(0).normal(size=(len(X), flat.sum()))
+    with np.errstate(invalid="ignore"):  # classes with equal means leave no variance to explain
+        return LinearDiscriminantAnalysis().fit(X, labels)
