@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from oracle import naive_kernel
 
 from widemargin.kernels.kernel import ON_HISTOGRAMS, WITH_GAMMA, Kernel
+from widemargin.kernels.stored import CachedGram
 from widemargin.kernels.tiled import Space, TiledGram
 from widemargin.runtime.job import Job
 
@@ -69,3 +70,20 @@ def test_a_blocks_filler_is_in_the_kernels_range(dtype):
         block = TiledGram(Space.of(Kernel("rbf", 300.0), X, rows), job).block(rows, rows, dtype)
     assert block.shape[1] > rows.size
     assert ((block >= 0) & (block < 1.01)).all()
+
+
+@pytest.mark.parametrize("name", ["rbf", "poly"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("features", "piece"), [(250, 2**21), (1100, 2000)])
+def test_a_square_made_from_its_half_is_the_same_to_the_bit(name, dtype, features, piece):
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(2300, features)), rng.permutation(2300)[:301]
+    with Job(2) as job:
+        gram = TiledGram(Space.of(Kernel(name, 1 / features, 0, 2), X, np.arange(2300), piece=piece), job)
+        cached = CachedGram(gram, np.arange(2300), dtype, job)
+        cached.product(rows[::3], np.ones(101), rows, dtype)
+        whole = gram.block(rows, rows.copy(), dtype)[:, : rows.size]
+        assert gram.mirrors
+        for square in (gram.block(rows, rows, dtype), cached.block(rows, rows, dtype)):
+            assert np.array_equal(square[:, : rows.size], whole)
+            assert abs(square).max() <= abs(whole).max()

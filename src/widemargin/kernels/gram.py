@@ -9,6 +9,8 @@ import numpy as np
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 
+COSTLY = 200  # an entry's cost: past it, computing one takes several times as long as moving one
+
 Strip = Callable[[Array, Array], Array]
 """(sources, weights) -> K[targets, sources] @ weights, in float64, for the targets that the strip was made for."""
 
@@ -24,6 +26,9 @@ class Gram(ABC):
 
     whole_work = 2**25
     """Entries x cost, up to which one whole block is cheaper than several rounds on parts of it."""
+
+    mirrors = False
+    """Whether K[j, i] is K[i, j] to the last bit, and copying it is far cheaper than computing it."""
 
     @abstractmethod
     def block(self, sources: Array, targets: Array, dtype: Any) -> Array:

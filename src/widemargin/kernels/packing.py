@@ -29,6 +29,16 @@ def empty_block(rows: int, columns: int, dtype: Any) -> Array:
 
 
 @compiled
+def mirror(block: Array, rows: Array, columns: Array) -> None:
+    """block[rows, columns] = block[columns, rows]ᵀ, by strips that stay in the first-level cache."""
+    for first in range(0, columns.size, 8):
+        for row in rows:
+            for place in range(first, min(first + 8, columns.size)):
+                column = np.uint64(columns[place])
+                block[np.uint64(row), column] = block[column, np.uint64(row)]
+
+
+@compiled
 def _copy_rows(X: Array, rows: Array, shift: Array, values: Array) -> None:
     features = X.shape[1]
     for position in range(rows.size):

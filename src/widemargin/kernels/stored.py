@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.gram import Gram, Strip
-from widemargin.kernels.packing import empty_block, lane_count, round_up
+from widemargin.kernels.packing import empty_block, lane_count, mirror, round_up
 from widemargin.runtime.compiler import Array, compiled, frozen
 from widemargin.runtime.job import Job
 
@@ -24,6 +24,14 @@ def _gather(matrix: Array, rows: Array, columns: Array, block: Array, places: Ar
 
 
 @compiled
+def _scatter(square: Array, places: Array, block: Array) -> None:
+    for position in range(places.size):
+        source, target = square[position], block[places[position]]
+        for column in range(places.size):
+            target[np.uint64(places[column])] = source[column]
+
+
+@compiled
 def _add_rows(matrix: Array, rows: Array, weights: Array, columns: Array, totals: Array) -> None:
     """totals += weights @ matrix[rows, columns]. Unless the columns are few, reading whole rows is faster."""
     if 4 * columns.size < matrix.shape[1]:
@@ -32,10 +40,15 @@ def _add_rows(matrix: Array, rows: Array, weights: Array, columns: Array, totals
             for column in range(columns.size):
                 totals[column] += weight * source[columns[column]]
         return
-    sums = np.zeros(matrix.shape[1])
-    for position in range(rows.size):
-        source, weight = matrix[rows[position]], weights[position]
-        for column in range(source.size):
+    sums, whole = np.zeros(matrix.shape[1]), rows.size // 4 * 4
+    for at in range(0, whole, 4):  # four streams from memory come faster than one
+        a, b, c, d = matrix[rows[at]], matrix[rows[at + 1]], matrix[rows[at + 2]], matrix[rows[at + 3]]
+        by_a, by_b, by_c, by_d = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+        for column in range(sums.size):
+            sums[column] += by_a * a[column] + by_b * b[column] + by_c * c[column] + by_d * d[column]
+    for at in range(whole, rows.size):
+        source, weight = matrix[rows[at]], weights[at]
+        for column in range(sums.size):
             sums[column] += weight * source[column]
     for column in range(columns.size):
         totals[column] += sums[columns[column]]
@@ -129,8 +142,13 @@ class CachedGram(Gram):
             return self._rows  # all of them, in order
         block = empty_block(sources.size, targets.size, dtype)
         _gather(self._frozen, slots[held], columns, block, held)
-        if held.size < sources.size:
-            block[slots < 0] = self._inner.block(sources[slots < 0], targets, dtype)
+        if (missing := (slots < 0).nonzero()[0]).size and self._inner.mirrors and sources is targets:
+            mirror(block, missing, held)
+            rows = sources[missing]
+            _scatter(self._inner.block(rows, rows, dtype), missing, block)
+            block[missing, targets.size :] = 0
+        elif missing.size:
+            block[missing] = self._inner.block(sources[missing], targets, dtype)
         return block
 
     def strip(self, targets: Array, dtype: Any) -> Strip:

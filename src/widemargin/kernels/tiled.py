@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.gram import Filler, Gram, Strip
+from widemargin.kernels.gram import COSTLY, Filler, Gram, Strip
 from widemargin.kernels.kernel import Kernel, rounding_bound
 from widemargin.kernels.layout import PIECE, Layout, Rows
 from widemargin.kernels.locality import LEAST_ROWS, MOST_FEATURES, Locality, negligible
-from widemargin.kernels.packing import Matrix, empty_block
-from widemargin.kernels.tiles import BOX, Formula, Packed, Weights, sweep
+from widemargin.kernels.packing import Matrix, empty_block, mirror
+from widemargin.kernels.tiles import BOX, EXPANDED_SQUARE, Formula, Packed, Weights, sweep
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job
@@ -85,6 +85,8 @@ class TiledGram(Gram):
         self.space, self.rows, self.job, self.cost = space, space.rows, job, space.cost
         if self.rows.layout.sparse:  # building a sparse panel costs as much as using it on a hundred sources
             self.whole_work *= 8
+        elif space.formula.pairing <= EXPANDED_SQUARE:
+            self.mirrors = self.cost >= COSTLY
 
     def with_gamma(self, gamma: float) -> "TiledGram":
         """The same rows, not copied, under another gamma."""
@@ -99,21 +101,26 @@ class TiledGram(Gram):
 
     def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
         block = empty_block(sources.size, targets.size, dtype)
-        self._fill(block, sources, self._pack(targets, dtype, as_panels=True))
+        halved, places = self.mirrors and sources is targets, np.arange(sources.size)
+        self._fill(block, sources, self._pack(targets, dtype, as_panels=True), halved)
+        for edge in range(BOX, sources.size if halved else 0, BOX):
+            mirror(block, places[:edge], places[edge : edge + BOX])
+            block[edge - BOX : edge, sources.size :] = 0
         return block
 
     def filler(self, targets: Array, dtype: Any) -> Filler:
         panels = self.packed(targets, dtype, as_panels=True)
         return lambda block, sources: self._fill(block, sources, panels())
 
-    def _fill(self, block: Array, sources: Array, panels: Iterable[Packed]) -> None:
-        column, pieces = 0, self._sources(sources, block.dtype.type)
+    def _fill(self, block: Array, sources: Array, panels: Iterable[Packed], halved: bool = False) -> None:
+        """If `halved`, only the boxes on and below the diagonal."""
+        column, pieces, above = 0, self._sources(sources, block.dtype.type), NO_SKIPPING
         for targets in panels:
             for piece, packed in pieces():
+                if halved:
+                    above = (np.arange(column, column + targets.rows, BOX)[:, None] - piece).astype(np.float32)
                 rest = block[piece[0] :]
-                self.space.sweep(
-                    packed, targets, NO_WEIGHTS, NO_TOTALS, rest, column, clearances=NO_SKIPPING, job=self.job
-                )
+                self.space.sweep(packed, targets, NO_WEIGHTS, NO_TOTALS, rest, column, clearances=above, job=self.job)
             column += targets.rows
 
     def _sources(self, sources: Array, dtype: Any) -> Callable[[], Iterable[tuple[Array, Packed]]]:

@@ -36,6 +36,7 @@ POWER, DECAY, TANH = range(3)
 
 STACK = 6  # sources whose sums stay in registers together: 6 x 4 of 32, or 6 x 2 of 16
 TILE = 8 * STACK  # sources in a tile: 12 KiB, which leaves most of the first-level cache to the panel
+DEPTH = 512  # features at a time: so much of a panel stays in the second-level cache while a tile uses it
 BOX = 128  # targets that are skipped together
 LOG2_E = 1 / math.log(2)
 
@@ -82,27 +83,32 @@ def _dense_products(
     values: Array, chosen: Array, first: int, last: int, features: int, panel: Array, tile: Array
 ) -> None:
     lanes, step = width(tile), np.uint64(features)  # unsigned indices skip the test for wrap-around
-    for place in range(first, last, STACK):  # `chosen` is padded to whole stacks
-        at_a, at_b, at_c = chosen[place] * step, chosen[place + 1] * step, chosen[place + 2] * step
-        at_d, at_e, at_f = chosen[place + 3] * step, chosen[place + 4] * step, chosen[place + 5] * step
-        a = b = c = d = e = f = filled(tile, 0)
-        ahead = np.uint64(features * lanes + place // STACK % 4 * (lanes // 4))  # a quarter of the next panel
-        for feature in range(step):
-            prefetch(panel, ahead + feature * np.uint64(lanes))
-            column = load(panel, feature * np.uint64(lanes))
-            a = fma(column, values[at_a + feature], a)
-            b = fma(column, values[at_b + feature], b)
-            c = fma(column, values[at_c + feature], c)
-            d = fma(column, values[at_d + feature], d)
-            e = fma(column, values[at_e + feature], e)
-            f = fma(column, values[at_f + feature], f)
-        at = (place - first) * lanes
-        store(tile, at, a)
-        store(tile, at + lanes, b)
-        store(tile, at + 2 * lanes, c)
-        store(tile, at + 3 * lanes, d)
-        store(tile, at + 4 * lanes, e)
-        store(tile, at + 5 * lanes, f)
+    for top in range(0, features, DEPTH):
+        bottom = min(top + DEPTH, features)
+        for place in range(first, last, STACK):  # `chosen` is padded to whole stacks
+            at_a, at_b, at_c = chosen[place] * step, chosen[place + 1] * step, chosen[place + 2] * step
+            at_d, at_e, at_f = chosen[place + 3] * step, chosen[place + 4] * step, chosen[place + 5] * step
+            at = (place - first) * lanes
+            a = b = c = d = e = f = filled(tile, 0)
+            if top:
+                a, b, c = load(tile, at), load(tile, at + lanes), load(tile, at + 2 * lanes)
+                d, e, f = load(tile, at + 3 * lanes), load(tile, at + 4 * lanes), load(tile, at + 5 * lanes)
+            ahead = np.uint64((bottom - top) * lanes + place // STACK % 4 * (lanes // 4))  # a quarter of what is next
+            for feature in range(np.uint64(top), np.uint64(bottom)):
+                prefetch(panel, ahead + feature * np.uint64(lanes))
+                column = load(panel, feature * np.uint64(lanes))
+                a = fma(column, values[at_a + feature], a)
+                b = fma(column, values[at_b + feature], b)
+                c = fma(column, values[at_c + feature], c)
+                d = fma(column, values[at_d + feature], d)
+                e = fma(column, values[at_e + feature], e)
+                f = fma(column, values[at_f + feature], f)
+            store(tile, at, a)
+            store(tile, at + lanes, b)
+            store(tile, at + 2 * lanes, c)
+            store(tile, at + 3 * lanes, d)
+            store(tile, at + 4 * lanes, e)
+            store(tile, at + 5 * lanes, f)
 
 
 @inlined

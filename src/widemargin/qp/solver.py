@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.gram import Gram
+from widemargin.kernels.gram import COSTLY, Gram
 from widemargin.qp.certificate import Auditor, multipliers_and_gap
 from widemargin.qp.levelling import MOST_FREE, level, steps_to_repay
 from widemargin.qp.neighbourhood import Neighbourhoods
@@ -21,6 +21,7 @@ from widemargin.runtime.job import Job
 TINY = 256  # rows: so few that float64 throughout, and going far past the tolerance, cost next to nothing
 BLOCK = 1024  # variables in a block: larger ones save few rounds, and SMO on them leaves the second-level cache
 WHOLE = 2048  # but so few in all are best solved in one
+BUSY_WHOLE = 3000  # and so are these, once a third of them are support vectors
 MARGIN = 0.9  # aim a little inside the tolerance, so that the float64 recheck seldom sends us back
 STEPS_PER_MEMBER = 30  # in one block: bounds the time between checks for Ctrl-C
 MOST_SETBACKS = 3  # passes in a row that gain nothing, before float64 is blamed
@@ -206,13 +207,14 @@ class Solver:
     def _block_size(self, beta: Array) -> tuple[int, bool]:
         """How many variables a block should hold, and whether that is all of them."""
         # With a costly kernel, all at once pays only if many of them are support vectors.
-        variables, is_cheap = beta.size, beta.size**2 * self.gram.cost <= self.gram.whole_work
-        if variables <= TINY or (variables <= WHOLE and (is_cheap or 3 * np.count_nonzero(beta) > variables)):
+        variables, cost, is_busy = beta.size, self.gram.cost, 3 * np.count_nonzero(beta) > beta.size
+        is_cheap = variables <= WHOLE and variables**2 * cost <= self.gram.whole_work
+        if variables <= TINY or is_cheap or (is_busy and variables <= BUSY_WHOLE):
             size = variables
+        elif cost < COSTLY:
+            size = BLOCK if is_busy else min(BLOCK, max(TINY, variables // 256 * 64))
         else:
-            size = min(
-                BLOCK, max(TINY, variables // 256 * 64) if self.gram.cost < 200 else max(128, variables // 512 * 64)
-            )
+            size = min(BLOCK, max(128, variables // 512 * 64))
         size = min(size, max(64, math.isqrt(self.job.afford(8 * size**2, share=0.25) // 8)))
         return size, size == variables
 
