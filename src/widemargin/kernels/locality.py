@@ -5,14 +5,14 @@ each run of them fits a small box, and a source that is far from the box is far 
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from widemargin.kernels.layout import Rows
 from widemargin.kernels.packing import pack_dense
-from widemargin.kernels.tiles import BOX
+from widemargin.kernels.tiles import BOX, Packed
 from widemargin.runtime.compiler import Array, compiled, frozen
 from widemargin.runtime.lanes import filled, fma, larger, load, smaller, store, width
 
@@ -26,15 +26,19 @@ def negligible(dtype: Any) -> float:
 
 
 @compiled
-def _order(points: Array, order: Array) -> None:
-    """Cut at the middle of the range of the feature that varies most in a sample, again and again."""
-    pending, depth = np.empty((order.size + 1, 2), np.int64), 1
-    pending[0, 0], pending[0, 1] = 0, order.size
+def _order(points: Array, order: Array, leaf: int, cuts: Array) -> Array:
+    """Cut at the middle of the range of the feature that varies most in a sample, again and again.
+
+    Node n of the tree is recorded in `cuts[n]`: a feature, a value, and the first of its two children; or, for a
+    leaf, -1, 0 and the place in the order at which it starts.
+    """
+    pending, depth, nodes = np.empty((order.size + 1, 3), np.int64), 1, 1
+    pending[0, 0], pending[0, 1], pending[0, 2] = 0, order.size, 0
     while depth:
         depth -= 1
-        first, last = pending[depth, 0], pending[depth, 1]
+        first, last, node = pending[depth, 0], pending[depth, 1], cuts[pending[depth, 2]]
         stride, best, axis, middle = max(1, (last - first) // 32), 0.0, 0, 0.0
-        for feature in range(points.shape[1] if last - first > BOX // 2 else 0):
+        for feature in range(points.shape[1] if last - first > leaf else 0):
             low, high, total, squares, count = np.inf, -np.inf, 0.0, 0.0, 0
             for place in range(first, last, stride):
                 value = points[order[place], feature]
@@ -48,8 +52,22 @@ def _order(points: Array, order: Array) -> None:
         for place in range(first, last if best else first):
             if points[order[place], axis] < middle:
                 order[cut], order[place], cut = order[place], order[cut], cut + 1
+        node[0], node[1], node[2] = -1, 0, first
         if first < cut < last:
-            pending[depth, 1], pending[depth + 1, 0], pending[depth + 1, 1], depth = cut, cut, last, depth + 2
+            node[0], node[1], node[2] = axis, middle, nodes
+            pending[depth, 1], pending[depth, 2] = cut, nodes
+            pending[depth + 1, 0], pending[depth + 1, 1], pending[depth + 1, 2] = cut, last, nodes + 1
+            depth, nodes = depth + 2, nodes + 2
+    return cuts[:nodes]
+
+
+@compiled
+def _leaves(points: Array, cuts: Array, places: Array) -> None:
+    for row in range(places.size):
+        node = cuts[0]
+        while node[0] >= 0:
+            node = cuts[int(node[2]) + (points[row, int(node[0])] >= node[1])]
+        places[row] = node[2]
 
 
 @compiled
@@ -76,16 +94,43 @@ def _clearances(panels: Array, boxes: Array, reach: float, clearances: Array) ->
             store(clearances, box * padded + first, total)
 
 
+@compiled
+def _spread(rows: Packed, points: Array) -> None:
+    for row in range(rows.rows):
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            points[row, rows.columns[entry]] = rows.values[entry]
+
+
+def _as_points(rows: Packed) -> Array:
+    if not rows.starts.size:
+        return rows.values.reshape(rows.rows, -1).astype(np.float32, copy=False)
+    _spread(rows, points := np.zeros((rows.rows, rows.features), np.float32))
+    return points
+
+
 class Locality:
     def __init__(self, rows: Rows, members: Array, gamma: float) -> None:
-        self._gamma, points = gamma, np.empty((rows.count, rows.features), np.float32)
+        self._gamma, self._members, points = gamma, members, np.empty((rows.count, rows.features), np.float32)
         for piece in rows.pieces(np.arange(rows.count), most=4096):
-            part = rows.shifted(piece)
-            points[piece] = part.toarray() if scipy.sparse.issparse(part) else part
-        self._points, order = frozen(points), members.copy()
-        _order(self._points, order)
-        self.ranks = np.zeros(rows.count, np.int64)
-        self.ranks[order] = np.arange(order.size)
+            points[piece] = _as_points(rows.pack(piece, np.float32, as_panels=False))
+        self._points = frozen(points)
+
+    def tree(self, leaf: int) -> tuple[Array, Array]:
+        """The members in the order of a tree with leaves of about this size, and its cuts."""
+        order = self._members.copy()
+        return order, _order(self._points, order, leaf, np.empty((2 * order.size, 3)))
+
+    @cached_property
+    def ranks(self) -> Array:
+        ranks = np.zeros(len(self._points), np.int64)
+        ranks[self.tree(BOX // 2)[0]] = np.arange(self._members.size)
+        return ranks
+
+    def ranks_in(self, cuts: Array) -> Array:
+        """Each row's place in a tree that was grown elsewhere."""
+        places = np.empty(len(self._points), np.int64)
+        _leaves(self._points, cuts, places)
+        return places
 
     def arrange(self, targets: Array) -> tuple[Array, Array]:
         """The order to put the targets in, and the box of each run of them."""
@@ -94,10 +139,10 @@ class Locality:
         _bound(self._points, targets[order], boxes)
         return order, boxes
 
-    def clearances(self, sources: Array, boxes: Array, dtype: Any) -> Array:
+    def clearances(self, sources: Packed, boxes: Array) -> Array:
         """Boxes by sources: positive where the source's entries are negligible throughout the box."""
-        origin, no_norms = np.zeros(boxes.shape[2]), np.zeros(sources.size)
-        packed = pack_dense(self._points, sources, origin, no_norms, np.float32, as_panels=True)
+        points, origin, dtype = frozen(_as_points(sources)), np.zeros(sources.features), sources.values.dtype.type
+        packed = pack_dense(points, np.arange(sources.rows), origin, np.zeros(sources.rows), np.float32, as_panels=True)
         clearances = np.empty((len(boxes), packed.norms.size), np.float32)
         reach = -1.001 * math.log(negligible(dtype)) / self._gamma  # with room for float32's rounding of the points
         _clearances(packed.values, boxes, reach, clearances)

@@ -1,7 +1,6 @@
 """The Gram operator on a cluster: each worker computes its own rows' share of a product, with the usual tiles."""
 
 import copy
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +10,8 @@ from widemargin.kernels.gram import Strip
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE, Layout, Rows
 from widemargin.kernels.locality import Locality
-from widemargin.kernels.packing import Matrix
 from widemargin.kernels.shards import Shard, Shards
-from widemargin.kernels.tiled import NO_SKIPPING, NO_WEIGHTS, Space, TiledGram
+from widemargin.kernels.tiled import Space, TiledGram
 from widemargin.kernels.tiles import BOX, Packed
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
@@ -27,45 +25,32 @@ def _lay_out(shard: Shard, layout: Layout) -> tuple[Array, int, float]:
 def _adopt(shard: Shard, space: Space, layout: Layout) -> bool:
     """Take the client's space, so that all evaluate one form of the formula. Returns whether it will skip entries."""
     space.rows, space.members = Rows(shard.X, layout), np.arange(shard.X.shape[0])
-    gram = shard.kept["gram"] = ShareGram(space, shard.job)
-    return gram.skips
+    gram = shard.kept["gram"] = TiledGram(space, shard.job)
+    return gram.locality is not None
 
 
-def _multiply(shard: Shard, sources: Matrix, weights: Array, targets: Array | None, dtype: Any) -> Array:
+def _grow(shard: Shard, workers: int) -> Any:
+    """The cuts of a tree for all the rows, from this worker's: being dealt, they are a fair sample."""
+    locality = shard.kept["gram"].locality
+    return locality and locality.tree(max(1, BOX // 2 // workers))[1]
+
+
+def _rank(shard: Shard, cuts: Array) -> Array:
+    gram = shard.kept["gram"]
+    return (gram.locality or Locality(gram.rows, gram.space.members, gram.space.kernel.gamma)).ranks_in(cuts)
+
+
+def _multiply(shard: Shard, sources: Packed, weights: Array, targets: Array | None) -> Array:
     """The product on these targets; None stands for the last ones."""
     if targets is not None:
-        shard.kept["strip"] = shard.kept["gram"].guest_strip(targets, dtype)
-    return np.asarray(shard.kept["strip"](sources, weights))
+        shard.kept["strip"] = shard.kept["gram"].packed_strip(targets, sources.values.dtype.type)
+    return np.asarray(shard.kept["strip"](lambda: [(np.arange(sources.rows), sources)], weights))
 
 
-class ShareGram(TiledGram):
-    """On a worker. Its own rows are the targets, and the sources are guests: shifted rows that come with each call."""
-
-    @property
-    def skips(self) -> bool:
-        return self._locality is not None
-
-    def guest_strip(self, targets: Array, dtype: Any) -> Callable[[Matrix, Array], Array]:
-        space, origin = self.space, Layout(np.zeros(self.rows.features), self.rows.layout.sparse)
-        order, boxes = self._locality.arrange(targets) if self._locality else (np.arange(targets.size), None)
-        panels = self.packed(targets[order], dtype, as_panels=True)
-
-        def product(sources: Matrix, weights: Array) -> Array:
-            guests, everyone = Rows(sources, origin), np.arange(weights.size)
-            piece = (guests.pack(everyone, dtype, as_panels=False), NO_WEIGHTS._replace(values=weights))
-            places = None if boxes is None else Locality(guests, everyone[:1], space.kernel.gamma)
-            totals, first = np.empty(targets.size), 0
-            for packed in panels():
-                clearances = NO_SKIPPING
-                if places and boxes is not None:
-                    clearances = places.clearances(everyone, boxes[first // BOX :][: -(-packed.rows // BOX)], dtype)
-                totals[order[first : first + packed.rows]] = space.multiply(
-                    [(*piece, clearances)], packed, 1, self.job
-                )[0]
-                first += packed.rows
-            return totals
-
-        return product
+def _places(known: Array, rows: Array) -> Array | None:
+    """Where the rows are in a sorted array, if they all are."""
+    places = known.searchsorted(rows).clip(max=known.size - 1)
+    return places if known.size and (known[places] == rows).all() else None
 
 
 class FetchedRows(Rows):
@@ -75,11 +60,15 @@ class FetchedRows(Rows):
         self.shards, self.layout, self.piece = shards, layout, PIECE
         self.count, self.features = shards.shape
         self.X = np.empty((0, self.features))
+        self._last: tuple[Array, Rows] | None = None  # a round packs the same rows twice, and then some of them
         norms, terms, stored = zip(*shards.ask(_lay_out, [(layout,)] * shards.count), strict=True)
         self.norms, self.terms, self.stored = shards.joined(norms), max(terms), float(np.mean(stored))
 
     def pack(self, rows: Array, dtype: Any, as_panels: bool) -> Packed:
-        return Rows(self.shards[rows], self.layout).pack(np.arange(rows.size), dtype, as_panels)
+        if self._last is None or (places := _places(self._last[0], rows)) is None:
+            known = np.sort(rows)
+            self._last, places = (known, Rows(self.shards[known], self.layout)), known.searchsorted(rows)
+        return self._last[1].pack(places, dtype, as_panels)
 
 
 def fetched_space(kernel: Kernel, shards: Shards, members: Array) -> Space:
@@ -94,7 +83,7 @@ class ShardedGram(TiledGram):
         if space.direct and isinstance(space.centred_rows, FetchedRows):  # the space has chosen another layout
             space.rows = FetchedRows(shards, space.rows.layout)
         super().__init__(space, job)
-        self._shards, self._whole = shards, TiledGram(space, job)
+        self._shards = shards
 
     def sharpened(self) -> "ShardedGram | None":
         sharper = super().sharpened()
@@ -107,13 +96,19 @@ class ShardedGram(TiledGram):
         return any(shards.ask(_adopt, [(bare, self.rows.layout)] * shards.count))
 
     @cached_property
-    def _locality(self) -> Any:
+    def locality(self) -> Any:
         """Each worker has its own. The rounding bounds need only know whether any skips entries."""
         return self._send_space()
 
     def ranks(self) -> Array | None:
-        """Only a client that has the rows can order them."""
-        return None if isinstance(self.rows, FetchedRows) else self._whole.ranks()
+        return self._ranks
+
+    @cached_property
+    def _ranks(self) -> Array | None:
+        shards = self._shards
+        if not self.locality or (cuts := shards.ask(_grow, [(shards.count,)])[0]) is None:
+            return None
+        return shards.joined(shards.ask(_rank, [(cuts,)] * shards.count))
 
     def strip(self, targets: Array, dtype: Any) -> Strip:
         shards = self._shards
@@ -125,9 +120,9 @@ class ShardedGram(TiledGram):
                 self._send_space()
             totals = np.zeros(targets.size)
             for piece in self.space.source_pieces(np.arange(sources.size)):
-                guests, known = self.rows.shifted(sources[piece]), shards.in_use[1] is shares
+                guests, known = self.rows.pack(sources[piece], dtype, False), shards.in_use[1] is shares
                 shards.in_use = (self.space, shares)
-                messages = [(guests, weights[piece], None if known else share, dtype) for share in shares]
+                messages = [(guests, weights[piece], None if known else share) for share in shares]
                 totals += np.concatenate(shards.ask(_multiply, messages))
             return np.asarray(totals[back])
 

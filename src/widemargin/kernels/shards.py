@@ -60,12 +60,13 @@ class Shards:
         self._fetched, self._slots, self._used = np.empty((room, X.shape[1])), np.full(X.shape[0], -1), 0
 
     def ask(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """One round trip: `function(shard, *arguments)` on all the workers at once, each with its own arguments."""
+        """One round trip: `function(shard, *arguments)` on the first workers at once, each with its own arguments."""
         try:
             calls = [
-                actor.call(pickle.dumps((function, own), 5)) for actor, own in zip(self._actors, arguments, strict=True)
+                actor.call(pickle.dumps((function, own), 5))
+                for actor, own in zip(self._actors, arguments, strict=False)
             ]
-            return [result_of(call, self._client, worker) for call, worker in zip(calls, self._workers, strict=True)]
+            return [result_of(call, self._client, worker) for call, worker in zip(calls, self._workers, strict=False)]
         except (RuntimeError, ValueError) as error:  # Dask's own, for an actor that is gone
             if set(self._workers) <= worker_threads(self._client).keys():
                 raise

@@ -25,6 +25,9 @@ CANCELLATION_LIMIT = 1e-11  # float64 error in one entry, past which distances a
 DISTANCES = ("rbf", "laplacian", "chi2")
 MOST_SOURCES, SOURCE_VALUES = 4096, PIECE // 2  # a piece of sources is read once per panel, so it must stay in cache
 
+Sources = Callable[[], Iterable[tuple[Array, Packed]]]
+"""Gives the sources in pieces, each with its positions."""
+
 NO_WEIGHTS = Weights(np.empty(0), np.empty(0, np.uint32), np.empty(0, np.int64))
 NO_SKIPPING = np.empty((0, 0), np.float32)
 NO_TOTALS = np.empty((0, 0))
@@ -123,15 +126,14 @@ class TiledGram(Gram):
                 self.space.sweep(packed, targets, NO_WEIGHTS, NO_TOTALS, rest, column, clearances=above, job=self.job)
             column += targets.rows
 
-    def _sources(self, sources: Array, dtype: Any) -> Callable[[], Iterable[tuple[Array, Packed]]]:
-        """A function that gives the sources in pieces, each with its positions."""
+    def _sources(self, sources: Array, dtype: Any) -> Sources:
         pieces = self.space.source_pieces(np.arange(sources.size))
         return self._kept(
             lambda piece: (piece, self.rows.pack(sources[piece], dtype, as_panels=False)), pieces, dtype, 0.1
         )
 
     @cached_property
-    def _locality(self) -> Locality | None:
+    def locality(self) -> Locality | None:
         """Worth having if, in a sample, most entries are negligible."""
         space, rows, size = self.space, self.rows, 4 * self.rows.count * self.rows.features
         if space.kernel.name != "rbf" or space.members.size < LEAST_ROWS or rows.features > MOST_FEATURES:
@@ -143,26 +145,31 @@ class TiledGram(Gram):
         return Locality(rows, space.members, space.kernel.gamma) if mostly else None
 
     def ranks(self) -> Array | None:
-        return self._locality.ranks if self._locality else None
+        return self.locality.ranks if self.locality else None
 
     def strip(self, targets: Array, dtype: Any) -> Strip:
-        locality = self._locality if targets.size > LEAST_ROWS // 4 else None
+        multiply = self.packed_strip(targets, dtype)
+        return lambda sources, weights: multiply(self._sources(sources, dtype), weights)
+
+    def packed_strip(self, targets: Array, dtype: Any) -> Callable[[Sources, Array], Array]:
+        """As `strip`, for sources that are already packed, and so need not be among these rows."""
+        locality = self.locality if targets.size > LEAST_ROWS // 4 else None
         if locality:
             order, boxes = locality.arrange(targets)
             targets, places = targets[order], np.argsort(order)
         panels = self.packed(targets, dtype, as_panels=True)
 
-        def weighted(pieces: Any, sources: Array, weights: Array, first: int, count: int) -> Iterable[tuple[Any, ...]]:
-            for piece, packed in pieces():
+        def weighted(sources: Sources, weights: Array, first: int, count: int) -> Iterable[tuple[Any, ...]]:
+            for piece, packed in sources():
                 clearances = NO_SKIPPING
                 if locality:
-                    clearances = locality.clearances(sources[piece], boxes[first // BOX :][: -(-count // BOX)], dtype)
+                    clearances = locality.clearances(packed, boxes[first // BOX :][: -(-count // BOX)])
                 yield packed, Weights(weights[piece], NO_WEIGHTS.outputs, NO_WEIGHTS.starts), clearances
 
-        def product(sources: Array, weights: Array) -> Array:
-            totals, first, packed_sources = np.empty(targets.size), 0, self._sources(sources, dtype)
+        def product(sources: Sources, weights: Array) -> Array:
+            totals, first = np.empty(targets.size), 0
             for packed in panels():
-                pieces = weighted(packed_sources, sources, weights, first, packed.rows)
+                pieces = weighted(sources, weights, first, packed.rows)
                 totals[first : first + packed.rows] = self.space.multiply(pieces, packed, 1, self.job)[0]
                 first += packed.rows
             return totals[places] if locality else totals
@@ -192,11 +199,11 @@ class TiledGram(Gram):
         bound = rounding_bound(
             self.space.additive, self.space.multiplicative, sources, weights, targets, roundoff(dtype)
         )
-        return bound + negligible(dtype) * np.abs(weights).sum() if self._locality else bound
+        return bound + negligible(dtype) * np.abs(weights).sum() if self.locality else bound
 
     def noise(self, sources: Array, weights: Array, targets: Array) -> float:
         # The bound takes every rounding at its worst and of one sign; independent ones add as a root sum of squares.
         additive, multiplicative = self.space.additive, self.space.multiplicative
         entry = 2 * additive[targets].max() + multiplicative[targets].max() * multiplicative[sources]
-        errors = weights * (roundoff(np.float64) * entry + (negligible(np.float64) if self._locality else 0))
+        errors = weights * (roundoff(np.float64) * entry + (negligible(np.float64) if self.locality else 0))
         return math.sqrt(np.square(errors).sum()) / 4
