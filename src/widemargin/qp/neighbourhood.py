@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram
 from widemargin.qp.shrinking import ActiveSet
-from widemargin.qp.working_set import select
+from widemargin.qp.working_set import WORST, select
 from widemargin.runtime.compiler import Array, compiled
 
 FAVOUR = 3  # a round of neighbours also spares later rounds more than its own gain shows
@@ -58,4 +58,5 @@ class Neighbourhoods:
         if self._rows is not active.rows:
             self._rows, self._order = active.rows, np.argsort(np.tile(ranks[active.rows], len(active.beta)))
         near = _worst_run(active.state, highest, lowest, self._order, size - size // 8)
-        return np.union1d(near, select(active.state, highest, lowest, near[:0], size // 8))
+        both = np.sort(np.concatenate((near, select(active.state, highest, lowest, near[:0], size // 8, WORST))))
+        return both[np.diff(both, prepend=-1) > 0]

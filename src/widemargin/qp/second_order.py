@@ -12,7 +12,7 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import Matrix
 from widemargin.qp.interior_point import interior_point
 from widemargin.qp.problem import Problem
-from widemargin.qp.working_set import extremes, select
+from widemargin.qp.working_set import WORST, extremes, select
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.runtime.threads import serial_blas
@@ -105,7 +105,7 @@ class SecondOrder:
         free = np.flatnonzero((lower < beta) & (beta < upper))
         free = np.roll(free, -self.size * np.count_nonzero(beta))  # if they are too many, not the same ones each time
         distance = np.abs(slopes - ((highest + lowest) / 2)[group])
-        distance[select(state, highest, lowest, free, self.size)] = -1
+        distance[select(state, highest, lowest, free, self.size, WORST)] = -1
         return np.sort(np.argpartition(distance, self.size)[: self.size])
 
     def _newton_steps(self, block: Problem, factor: Matrix, start: Array, beta: Array, goal: float) -> None:

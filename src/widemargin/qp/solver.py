@@ -13,7 +13,7 @@ from widemargin.qp.problem import Problem, Solution, Stop
 from widemargin.qp.second_order import SecondOrder
 from widemargin.qp.shrinking import ActiveSet
 from widemargin.qp.smo import solve_block, subtract_rows
-from widemargin.qp.working_set import extremes, select
+from widemargin.qp.working_set import BY_PULL, chances_after, extremes, select
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job
@@ -130,7 +130,7 @@ class Solver:
         """SMO on one block after another, until the slopes at hand meet the goal. None if it stalls."""
         gram, groups, job = self.gram, self.groups, self.job
         active = ActiveSet(self.problem, gram, self.beta, self.slopes, self.dtype)
-        members, rounds, neighbourhoods = np.empty(0, np.int64), 0, Neighbourhoods(gram)
+        members, rounds, neighbourhoods, chances = np.empty(0, np.int64), 0, Neighbourhoods(gram), BY_PULL
         first, mark, spent = 0.0, math.inf, 0.0  # the first violation; the last that halved, and the time since
         while True:
             highest, lowest, violation = extremes(active.state, groups)
@@ -154,33 +154,35 @@ class Solver:
             elif (near := neighbourhoods.propose(active, highest, lowest, size)) is not None:
                 steps, moved, neighbourhoods.gain = self._improve(active, near, goal)
             else:
-                members = select(active.state, highest, lowest, members, size)
+                members = select(active.state, highest, lowest, members, size, chances)
                 steps, moved, neighbourhoods.ordinary_gain = self._improve(active, members, goal)
+                chances = chances_after(chances, active.state, moved, size)
             self.steps, rounds = self.steps + steps, rounds + 1
-            spent += 5e4 + steps * (50 + size / 5) if moved else math.inf
+            spent += 5e4 + steps * (50 + size / 5) if moved.size else math.inf
             if self._second_order.is_narrow:
                 spent += gram.product_time(size, active.rows.size) + Gram.product_time(gram, size, size)
 
     def _allowance(self, size: int) -> int:
         return int(min(self.most_steps - self.steps, STEPS_PER_MEMBER * max(size, TINY)))
 
-    def _improve(self, active: ActiveSet, members: Array, goal: float) -> tuple[int, bool, float]:
-        """Cut the violation among these variables to a tenth. Returns the steps, whether any moved, and the gain."""
+    def _improve(self, active: ActiveSet, members: Array, goal: float) -> tuple[int, Array, float]:
+        """Cut the violation among these variables to a tenth. Returns the steps, those that moved, and the gain."""
         rows, allowed = active.rows[members % active.rows.size], self._allowance(members.size)
         block = self.gram.block(rows, rows, self.dtype)
         change, steps = solve_block(block, members, active.state, self.groups, 0.9 * goal, 0.1, allowed)
         before = active.state[1][members]
         active.apply(rows, change)
         self._updates += 1
-        return steps, bool(change.any()), float((change * (before + active.state[1][members])).sum() / 2)
+        return steps, members[change != 0], float((change * (before + active.state[1][members])).sum() / 2)
 
-    def _improve_whole(self, active: ActiveSet, goal: float) -> tuple[int, bool]:
+    def _improve_whole(self, active: ActiveSet, goal: float) -> tuple[int, Array]:
         """As `_improve`, on all the active variables and to the goal: runs of SMO, with Newton steps between."""
         beta, slopes, lower, upper, _ = state = active.state
         members, rows = np.arange(beta.size), np.concatenate([active.rows] * len(active.beta))
         block, allowed = self.gram.block(rows, rows, self.dtype), self._allowance(beta.size)
         aim = goal * (1e-9 if self.problem.rows.size <= TINY else 0.9)
-        fraction, run, total, moved = 1e-5 if self.dtype is np.float32 else 1e-14, 3 * max(beta.size, 500), 0, False
+        fraction, run, total = 1e-5 if self.dtype is np.float32 else 1e-14, 3 * max(beta.size, 500), 0
+        moved = np.zeros(beta.size, np.bool_)
 
         def apply(change: Array) -> None:
             self._updates += 1
@@ -191,9 +193,9 @@ class Solver:
         while True:
             change, steps = solve_block(block, members, state, self.groups, aim, fraction, min(run, allowed - total))
             apply(change)
-            total, moved = total + steps, moved or bool(change.any())
+            total, moved = total + steps, moved | (change != 0)
             if steps < run or total == allowed:
-                return total, moved
+                return total, members[moved]
             free = ((lower < beta) & (beta < upper)).nonzero()[0]
             run = max(beta.size, steps_to_repay(free.size, beta.size)) if free.size <= MOST_FREE else allowed
             if 1 < free.size <= MOST_FREE and total >= run:

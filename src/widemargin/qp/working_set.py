@@ -9,6 +9,11 @@ from widemargin.runtime.compiler import Array, compiled, inlined
 RANKS = 1024
 MAGNITUDE, INFINITY = 2**63 - 1, 0x7FF << 52  # bits of a float64
 
+# A violator's chance to be drawn, by its rank. Past half the widest excess, it pulls against the group's middle.
+_PULLS: Array = np.maximum(2 ** (-np.arange(RANKS) / 128) - 0.5, 0)
+WORST: Array = 0.6 ** np.arange(RANKS)
+BY_PULL, EVENLY = _PULLS**3 + 1e-30 * WORST, _PULLS**0.01 + 1e-30 * WORST
+
 
 @inlined
 def _bits(value: float) -> Any:
@@ -44,23 +49,59 @@ def _rank(excess: float, widest: float) -> int:
     return int(min((_bits(widest) - _bits(excess)) >> 45, RANKS - 1))
 
 
+def chances_after(chances: Array, state: tuple[Array, ...], moved: Array, size: int) -> Array:
+    """How to draw the next block, from the variables that moved in the last.
+
+    The worst violators resemble each other, so a few steps may settle them all, and the round gains little. From
+    then on, while steps mostly run from bound to bound, any violator is worth as much, and the widest spread is best.
+    """
+    beta, _, lower, upper, _ = state
+    if chances is not EVENLY and 2 * moved.size >= size:
+        return BY_PULL
+    free = np.count_nonzero((lower[moved] < beta[moved]) & (beta[moved] < upper[moved]))
+    return EVENLY if free < 0.4 * moved.size else BY_PULL
+
+
+@inlined
+def _draw(ranks: Array, chances: Array, quota: int, drawn: Array) -> None:
+    """Mark up to `quota` of the ranked items, each in proportion to its chance, or surely if that comes to over 1.
+
+    The items are in the order of their rows' hashes, so taking one whenever the chances add up to 1 is a fair draw.
+    """
+    tally, tails = np.empty(RANKS, np.int64), np.empty(RANKS + 1)
+    for rank in range(RANKS):
+        tally[rank] = 0
+    for rank in ranks:
+        tally[np.uint64(rank)] += 1
+    tails[RANKS] = 0
+    for rank in range(RANKS - 1, -1, -1):
+        tails[rank] = tails[rank + 1] + tally[rank] * chances[rank]
+    sure, left = 0, quota
+    while sure < RANKS and left * chances[sure] >= tails[sure]:
+        sure, left = sure + 1, left - tally[sure]
+    for rank in range(RANKS):  # as fixed-point numbers, whose running sum is several times faster
+        tally[rank] = 2**32 if rank < sure else int(2**32 * min(1.0, left * chances[rank] / max(tails[sure], 1e-300)))
+    credit = 2**31
+    for place in range(ranks.size):
+        credit = (credit & (2**32 - 1)) + tally[np.uint64(ranks[place])]
+        drawn[place] = credit >= 2**32
+
+
 @compiled
-def select(state: tuple[Array, ...], highest: Array, lowest: Array, previous: Array, size: int) -> Array:
-    """At most `size` variables: the worst violators of each group, rising and falling alike, then former members.
+def select(
+    state: tuple[Array, ...], highest: Array, lowest: Array, previous: Array, size: int, chances: Array
+) -> Array:
+    """At most `size` variables: violators of each group, rising and falling alike, then former members.
 
     Keeping up to half of the last block, its free variables first, stops successive blocks from undoing each other.
-    A count of the violators by rank finds the worst of them without a sort.
+    The worst violator of each kind is always taken, which ensures progress.
     """
     beta, slopes, lower, upper, group = state
-    chosen, members, count = np.empty(beta.size, np.bool_), np.empty(size, np.int64), 0
-    violators, ranks, tally = (
-        np.empty(beta.size + 1, np.int64),
-        np.empty(beta.size, np.int64),
-        np.empty(RANKS, np.int64),
-    )
+    chosen, drawn = np.empty(beta.size, np.bool_), np.empty(beta.size, np.bool_)
+    violators, ranks = np.empty(beta.size + 1, np.int64), np.empty(beta.size, np.int64)
+    members, count, free = np.empty(size, np.int64), 0, 0
     for variable in range(beta.size):
         chosen[variable] = False
-    free = 0
     for variable in previous:
         free += lower[variable] < beta[variable] < upper[variable]
     sides = 2 * highest.size
@@ -72,18 +113,19 @@ def select(state: tuple[Array, ...], highest: Array, lowest: Array, previous: Ar
             violators[found] = variable
             violates = (sign * slopes[variable] > floor) & (beta[variable] != bound[variable])
             found += np.uint64(violates & (group[variable] == own) & ~chosen[variable])
-        for rank in range(RANKS):
-            tally[rank] = 0
+        if not found or quota < 1:
+            continue
+        worst, widest, end = 0, highest[own] - lowest[own], count + quota
+        for place in range(np.int64(found)):
+            excess = sign * slopes[violators[place]] - floor
+            ranks[place], worst = _rank(excess, widest), place if excess == widest else worst
+        _draw(ranks[:found], chances, quota, drawn)
+        drawn[worst], chosen[violators[worst]], members[count] = False, True, violators[worst]
+        count += 1
         for place in range(found):
-            ranks[place] = _rank(sign * slopes[violators[place]] - floor, highest[own] - lowest[own])
-            tally[ranks[place]] += 1
-        last = 0  # the rank at which the quota runs out
-        while last < RANKS - 1 and tally[last] < quota:
-            quota, last = quota - tally[last], last + 1
-        for place in range(found):
-            if ranks[place] < last or (ranks[place] == last and quota > 0):
+            if drawn[place] and count < end:
                 chosen[violators[place]], members[count] = True, violators[place]
-                count, quota = count + 1, quota - (ranks[place] == last)
+                count += 1
     for variable in previous:
         if count < size and not chosen[variable] and lower[variable] < beta[variable] < upper[variable]:
             members[count] = variable
