@@ -1,5 +1,5 @@
 """`python -m widemargin`."""
 
-from widemargin.cli.main import main
+from widemargin.cli.main import run
 
-raise SystemExit(main())
+raise SystemExit(run())

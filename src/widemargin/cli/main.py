@@ -1,5 +1,6 @@
 """The `widemargin` command. Commands import NumPy and the rest only when they run, so that help comes at once."""
 
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -31,3 +32,15 @@ def _start(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
     return guarded(lambda: app(arguments, prog_name="widemargin", standalone_mode=False))
+
+
+def run() -> int:
+    """As `main`, for a process that is ours alone.
+
+    The imports make half a million objects that all stay. Searching them for cycles, again and again and once more
+    at exit, would take 40% of a short command's time.
+    """
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    return code

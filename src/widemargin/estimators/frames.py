@@ -84,10 +84,12 @@ def _typed(column: pl.Series, kind: Kind | None) -> tuple[pl.Series, Kind]:
     if dtype in (pl.Duration, pl.Time):
         column = column.cast(pl.Duration("us")).to_physical() / 1e6
     if column.dtype.is_numeric() and kind in (None, "number"):
-        column = column.cast(pl.Float64).fill_nan(None)
-        if column.is_infinite().any():
-            raise refuse(column.is_infinite().arg_true()[0], "infinity is not a finite number")
-        return column, "number"
+        column = column.cast(pl.Float64)
+        if np.isfinite(numbers := column.to_numpy()).all():  # the usual case, spared the slow start of a Polars query
+            return column, "number"
+        if (infinite := np.isinf(numbers)).any():
+            raise refuse(int(infinite.argmax()), "infinity is not a finite number")
+        return column.fill_nan(None), "number"
     if dtype in (pl.Date, pl.Datetime) and kind not in ("number", "category"):
         return column.dt.epoch("us").cast(pl.Datetime("us")), kind or "date"
     if kind is None and dtype in (pl.Categorical, pl.Enum, pl.Boolean):

@@ -154,9 +154,6 @@ class LinearMachine(BaseEstimator):  # type: ignore[misc]
         with Job(self.n_jobs) as job:
             return expansion.scores(checked_matrix(self, X, reset=False), job, finish)
 
-    def _labels(self, X: Any, decide: Decide) -> Array:
-        return self._scores(X, lambda scores: decide(scores)[0])
-
     def _check_state(self) -> None:
         check_linear(self)
 
@@ -243,6 +240,10 @@ class LinearSVC(ScoreClassifier, LinearMachine):
                 for loss, fit in zip(losses, fits, strict=True)
                 for sigmoid in trainer.calibrate(loss, fit, _signs(loss, problems), loss.costs / self.C, seed, keys)
             ]
+
+    def _labels(self, X: Any, decide: Decide) -> Array:
+        """The scores are float64, so there is no call to know how close the runner-up came."""
+        return self._scores(X, lambda scores: scores.argmax(axis=0) if len(scores) > 1 else decide(scores)[0])
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller after an L1 penalty."""

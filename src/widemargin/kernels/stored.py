@@ -129,6 +129,16 @@ class CachedGram(Gram):
         self._frozen = frozen(self._rows)
         self._fill: Any = None
 
+    @classmethod
+    def whole(cls, inner: Gram, members: Array, job: Job) -> "CachedGram | None":
+        """All of K[members, members] in float64, if the budget allows. Nothing is then computed twice."""
+        cached = cls(inner, members, np.float64, job)
+        if len(cached._rows) < members.size:
+            return None
+        cached._rows, cached._slots = inner.block(members, members, np.float64), np.arange(members.size)
+        cached._frozen, cached._used, cached.cost = frozen(cached._rows), members.size, PrecomputedGram.cost
+        return cached
+
     def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
         if dtype is not self._dtype:
             return self._inner.block(sources, targets, dtype)
@@ -183,6 +193,8 @@ class CachedGram(Gram):
         return slots
 
     def rounding(self, sources: Array, weights: Array, targets: Array, dtype: Any) -> Array:
+        if dtype is np.float32 and self._dtype is np.float64:  # the solver is to use the entries that are kept
+            return np.full(targets.size, np.inf)
         return self._inner.rounding(sources, weights, targets, dtype)
 
     def noise(self, sources: Array, weights: Array, targets: Array) -> float:

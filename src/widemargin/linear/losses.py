@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 
 from widemargin.kernels.design import Design, Stored
-from widemargin.runtime.compiler import Array, compiled, inlined, summing
+from widemargin.runtime.compiler import Array, inlined, summing
+from widemargin.runtime.lanes import prefetch
 
 NEAR = 0.05  # of the margin: a row so near to moving stays in play
 
@@ -83,14 +84,19 @@ def _respond(
     return total
 
 
-@compiled
+@summing
 def _coordinate_pass(
     X: Stored, data: tuple[Array, ...], shape: tuple[float, ...], rows: Array, constant: float, w: Array, units: Array
 ) -> Array:
     values, columns, starts, _ = X
     targets, costs, norms = data
     in_play, count = np.empty(rows.size, np.int64), 0
-    for row in rows:
+    for place in range(rows.size):
+        row, soon, later = rows[place], rows[min(place + 2, rows.size - 1)], rows[min(place + 6, rows.size - 1)]
+        prefetch(starts, later)  # the order is random, so the processor cannot guess it
+        for entry in range(starts[soon], min(starts[soon + 1], starts[soon] + 128), 8):
+            prefetch(values, entry)
+            prefetch(columns, entry)
         first, last = np.uint64(starts[row]), np.uint64(starts[row + 1])
         score = w[-1] if constant else 0.0
         for entry in range(first, last):

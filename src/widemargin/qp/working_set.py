@@ -12,7 +12,8 @@ MAGNITUDE, INFINITY = 2**63 - 1, 0x7FF << 52  # bits of a float64
 # A violator's chance to be drawn, by its rank. Past half the widest excess, it pulls against the group's middle.
 _PULLS: Array = np.maximum(2 ** (-np.arange(RANKS) / 128) - 0.5, 0)
 WORST: Array = 0.6 ** np.arange(RANKS)
-BY_PULL, EVENLY = _PULLS**3 + 1e-30 * WORST, _PULLS**0.01 + 1e-30 * WORST
+BY_PULL: Array = _PULLS**3 + 1e-30 * WORST
+EVENLY: Array = _PULLS**0.01 + 1e-30 * WORST
 
 
 @inlined

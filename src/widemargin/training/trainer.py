@@ -21,7 +21,7 @@ from widemargin.kernels.stored import CachedGram, PrecomputedGram
 from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, ask, check_matrix, length
 from widemargin.kernels.tiled import Space, TiledGram
 from widemargin.qp.problem import Stop
-from widemargin.qp.solver import TINY, WHOLE, Solver
+from widemargin.qp.solver import BUSY_WHOLE, TINY, WHOLE, Solver
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import IndefiniteKernelWarning
 from widemargin.runtime.job import Job
@@ -170,6 +170,9 @@ class Trainer:
         """The Gram operator for tasks on these rows."""
         if not self.caches(rows, reused):
             return self.gram
+        # With far more features than rows, most rows are free vectors, whose entries the certificate needs in float64.
+        if self.gram.mirrors and rows.size <= min(self.gram.cost / 8, BUSY_WHOLE):
+            return CachedGram.whole(self.gram, rows, self.job) or CachedGram(self.gram, rows, np.float32, self.job)
         return CachedGram(self.gram, rows, np.float32 if self.is_thread_safe else np.float64, self.job)
 
     def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
