@@ -17,7 +17,7 @@ from widemargin.runtime.compiler import Array, compiled, frozen
 from widemargin.runtime.lanes import filled, fma, larger, load, smaller, store, width
 
 MOST_FEATURES = 128  # in more dimensions a box bounds little
-LEAST_ROWS = 8000
+LEAST_ROWS, LEAST_TARGETS = 3000, 2000  # with fewer, the boxes are too large to skip much
 
 
 def negligible(dtype: Any) -> float:

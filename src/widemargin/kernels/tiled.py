@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.kernels.gram import COSTLY, Filler, Gram, Strip
 from widemargin.kernels.kernel import Kernel, rounding_bound
 from widemargin.kernels.layout import PIECE, Layout, Rows
-from widemargin.kernels.locality import LEAST_ROWS, MOST_FEATURES, Locality, negligible
+from widemargin.kernels.locality import LEAST_ROWS, LEAST_TARGETS, MOST_FEATURES, Locality, negligible
 from widemargin.kernels.packing import Matrix, empty_block, mirror
 from widemargin.kernels.tiles import BOX, EXPANDED_SQUARE, Formula, Packed, Weights, sweep
 from widemargin.runtime.compiler import Array
@@ -153,7 +153,7 @@ class TiledGram(Gram):
 
     def packed_strip(self, targets: Array, dtype: Any) -> Callable[[Sources, Array], Array]:
         """As `strip`, for sources that are already packed, and so need not be among these rows."""
-        locality = self.locality if targets.size > LEAST_ROWS // 4 else None
+        locality = self.locality if targets.size > LEAST_TARGETS else None
         if locality:
             order, boxes = locality.arrange(targets)
             targets, places = targets[order], np.argsort(order)

@@ -15,6 +15,7 @@ from widemargin.qp.working_set import WORST, select
 from widemargin.runtime.compiler import Array, compiled
 
 FAVOUR = 3  # a round of neighbours also spares later rounds more than its own gain shows
+SWEEPS = 4  # ordinary blocks go over the support vectors so often first: where rows barely interact, that is enough
 
 
 @compiled
@@ -49,10 +50,15 @@ class Neighbourhoods:
     def __init__(self, gram: Gram) -> None:
         self._gram = gram
         self.gain = self.ordinary_gain = math.inf  # of the last round of each kind
+        self._visits = 0.0  # of ordinary blocks' members; infinite once they have made their sweeps
         self._rows = self._order = np.empty(0, np.int64)
 
     def propose(self, active: ActiveSet, highest: Array, lowest: Array, size: int) -> Array | None:
         """A block of neighbours, if it is their turn. An eighth of it is the worst violators, wherever they are."""
+        if self._visits <= SWEEPS * np.count_nonzero(active.beta):
+            self._visits += size
+            return None
+        self._visits = math.inf
         if self.ordinary_gain >= FAVOUR * self.gain or (ranks := self._gram.ranks()) is None:
             return None
         if self._rows is not active.rows:
