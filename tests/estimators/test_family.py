@@ -129,3 +129,12 @@ def test_with_every_row_a_landmark_the_model_is_exact():
     X, y = blobs(80)
     exact, whole = (wm.SVC(n_components=count, tol=1e-7).fit(X, y) for count in (None, 500))
     assert_allclose(whole.decision_function(X), exact.decision_function(X), atol=1e-2)
+
+
+@pytest.mark.parametrize("cache_size", [None, 0.6])
+def test_far_more_features_than_rows(cache_size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(270, 2300))
+    y = X[:, :30].sum(axis=1) > 0
+    model = wm.SVC(cache_size=cache_size).fit(X, y)
+    assert svc_violation(model, X, y) <= model.kkt_violation_ + 1e-9 <= 1e-3

@@ -6,7 +6,8 @@ import scipy.sparse
 from oracle import clusters, svc_violation
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC
+from widemargin import SVC, NuSVC
+from widemargin.training.trainer import Trainer
 
 KERNELS = ("linear", "poly", "rbf", "rbf", "laplacian", "chi2", "intersection")
 ONE_AT_A_TIME = {"max_iter": 10**9}  # a limit on steps keeps a fit in the outer loop
@@ -40,6 +41,33 @@ def test_a_batch_gives_the_outer_loops_model(kernel):
     for name in ("dual_coef_", "intercept_", "margin_"):
         np.testing.assert_allclose(getattr(batched, name), getattr(single, name), atol=1e-4)
     np.testing.assert_allclose(batched.predict_proba(X + 50), single.predict_proba(X + 50), atol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_a_batch_gives_the_outer_loops_nu_model(seed):
+    rng = np.random.default_rng(seed)
+    X, y = clusters(int(rng.integers(100, 700)), 8, 6)
+    X, weights = abs(X + 2 * np.eye(X.shape[1])[y % X.shape[1]]), rng.choice([0.5, 1, 3], y.size)
+    settings = {"kernel": KERNELS[seed % len(KERNELS)], "nu": rng.uniform(0.5, 0.65), "tol": 1e-7}
+    settings |= {"class_weight": {0: rng.choice([1, 3])}, "decision_function_shape": "ovo"}
+    batched, single = (NuSVC(**settings, **more).fit(X, y, weights) for more in ({}, ONE_AT_A_TIME))
+    assert batched.kkt_violation_ <= 1e-7
+    np.testing.assert_allclose(batched.decision_function(X), single.decision_function(X), atol=1e-4)
+    np.testing.assert_allclose(batched.margin_, single.margin_, rtol=1e-4)
+
+
+def test_nu_pairs_need_no_outer_loop_and_resume(monkeypatch):
+    X, y = clusters(1200, 6, 6)
+    monkeypatch.setattr(Trainer, "solver", lambda *_, **__: pytest.fail("left to the outer loop"))
+    model = NuSVC(warm_start=True, gamma=0.2).fit(X[:-6], y[:-6])
+    cold = model.n_iter_.sum()
+    assert model.fit(X, y).n_iter_.sum() < cold / 2
+
+
+def test_a_nu_pair_with_no_margin_is_still_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="no margin"):
+        NuSVC(nu=0.1, kernel="linear").fit(rng.normal(size=(600, 2)), np.arange(600) % 6)
 
 
 def test_values_past_float32_still_give_the_optimum():

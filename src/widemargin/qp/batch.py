@@ -1,8 +1,9 @@
 """Many small problems in one compiled call, from float64 kernel values that are already in memory.
 
-In Python, the steps around a small problem take longer than solving it, and hold the GIL. Here each has one layer
-and one group, with a sum of zero, and variables that run from zero to a signed limit. One that does not meet its
-goal soon is given up, for the outer loop to solve.
+In Python, the steps around a small problem take longer than solving it, and hold the GIL. Here each has one layer,
+and variables that run from zero to a signed limit. They are one group with a sum of zero; or a group for each sign,
+with sums ±half, and then slopes are measured in the *unit* of half the distance between the two multipliers.
+One that does not meet its goal soon is given up, for the outer loop to solve.
 """
 
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from widemargin.qp.working_set import extremes
 from widemargin.runtime.compiler import Array, inlined, linked, summing
 from widemargin.runtime.lanes import aligned, width
 
-MOST_PASSES, STEPS_PER_MEMBER = 4, 8
-MULTIPLIER, ENERGY, VIOLATION, GAP, STEPS, MASS = range(6)  # the entries of a report; the mass is Σ|β|
+MOST_PASSES, STEPS_PER_MEMBER = 5, 8
+MULTIPLIER, ENERGY, VIOLATION, GAP, STEPS, UNIT, MASS = range(7)  # the entries of a report; the mass is Σ|β|
 
 
 class Squares(NamedTuple):
@@ -37,6 +38,7 @@ class Variants(NamedTuple):
     limits: Array
     parents: Array  # -1 to start from what `beta` holds
     goals: Array
+    halves: Array  # for each span; empty for one group
 
 
 @summing
@@ -93,7 +95,8 @@ def solve_batch(
     """`outputs` are beta and slopes, as variants by variables, and reports, as variants by spans by entries."""
     betas, all_slopes, reports = outputs
     last = 0
-    one: Any = np.int64(1)  # not a literal, for which each callee would be compiled again
+    split = variants.halves.size > 0
+    groups = 1 + split
     for index in range(len(spans)):
         span = spans[index]
         block = _single(squares, span, room)
@@ -106,25 +109,31 @@ def solve_batch(
                 continue
             beta, slopes = betas[variant, first:last], all_slopes[variant, first:last]
             for row in range(size):
-                limit, members[row], group[row] = variants.limits[variant, first + row], row, 0
+                limit, members[row] = variants.limits[variant, first + row], row
+                group[row] = split and row >= span[1] - span[0]
                 lower[row], upper[row] = min(limit, 0.0), max(limit, 0.0)
                 change[row] = 0 if parent < 0 else betas[parent, first + row]
                 slopes[row] = -linear[first + row] if parent < 0 else all_slopes[parent, first + row]
                 beta[row] = beta[row] if parent < 0 else change[row]
-            make_feasible(beta, lower, upper, group, one - 1, 0.0)
+            for own in range(groups):
+                make_feasible(beta, lower, upper, group, own, variants.halves[index] * (1 - 2 * own) if split else 0.0)
             for row in range(size):
                 change[row] = beta[row] - change[row]
             state: Any = (beta, slopes, lower, upper, group)
             steps, most_steps = 0, STEPS_PER_MEMBER * max(size, 250)
             for attempt in range(MOST_PASSES + 1):
                 _update(squares, span, change, slopes)
-                highest, lowest, violation = extremes(state, one)
-                if violation <= goal or steps == most_steps or attempt == MOST_PASSES or violation == np.inf:
+                highest, lowest, violation = extremes(state, groups)
+                multipliers, report[GAP] = multipliers_and_gap(state, highest, lowest, groups < 0)
+                unit = (multipliers[-1] - multipliers[0]) / 2 if split else 1.0
+                if violation <= goal * unit or steps == most_steps or attempt == MOST_PASSES or violation == np.inf:
                     break
-                change, taken = solve_block(block, members, state, one, 0.9 * goal, 1e-5, most_steps - steps)
+                fraction = 1e-5 if unit > violation or not split else 0.02  # a rough pass first, to learn the unit
+                aim = 0.9 * goal * unit * (fraction < 0.01)
+                change, taken = solve_block(block, members, state, groups, aim, fraction, most_steps - steps)
                 steps += taken
-            multipliers, report[GAP] = multipliers_and_gap(state, highest, lowest, one < 0)
-            report[MULTIPLIER], report[VIOLATION], report[STEPS] = multipliers[0], violation, steps
+            report[MULTIPLIER], report[UNIT] = (multipliers[0] + multipliers[-1]) / 2, unit
+            report[VIOLATION], report[STEPS] = violation, steps
             energy = mass = 0.0
             for row in range(size):
                 energy, mass = energy - beta[row] * (linear[first + row] + slopes[row]), mass + abs(beta[row])

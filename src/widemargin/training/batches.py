@@ -1,4 +1,4 @@
-"""Small soft-margin problems in bulk: from tasks to `qp.batch`, and back to machines."""
+"""Small classification problems in bulk: from tasks to `qp.batch`, and back to machines."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import lane_count
-from widemargin.qp.batch import MASS, MULTIPLIER, VIOLATION, Squares, Variants, solve_batch
+from widemargin.qp.batch import MASS, MULTIPLIER, UNIT, VIOLATION, Squares, Variants, solve_batch
 from widemargin.qp.solver import MARGIN
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
@@ -37,6 +37,11 @@ class Batch:
         """Each task's machine, if it was soon solved."""
         self._solve((C * self._targets * self._weights)[None], [-1], [tolerance], guess)
         return self._machines(0, C)
+
+    def fit_nu(self, halves: Sequence[float], tolerance: float, guess: Any) -> list[Machine | None]:
+        """As `fit`, for ν-SVC on tasks whose runs are their classes, with these sums for a class."""
+        self._solve((self._targets * self._weights)[None], [-1], [tolerance], guess, halves)
+        return self._machines(0, 1.0)
 
     def fit_calibrated(self, C: float, tolerance: float, guess: Any, seed: int | None) -> list[Machine | None]:
         """As `fit`, for tasks whose runs are their classes. The folds are variants of the solved problems."""
@@ -68,18 +73,19 @@ class Batch:
                 chains[fold].append(machine)
         return chains
 
-    def _solve(self, limits: Array, parents: list[int], tolerances: list[float], guess: Any) -> None:
+    def _solve(
+        self, limits: Array, parents: list[int], tolerances: list[float], guess: Any, halves: Sequence[float] = ()
+    ) -> None:
         began, allowed = time.monotonic(), np.array(tolerances, np.float64)
         self._beta, self._slopes = np.zeros(limits.shape), np.empty(limits.shape)
         self._beta[0], self._reports = guess, np.full((len(limits), len(self._spans), MASS + 1), np.inf)
         room = np.empty((self._sizes.sum(axis=1).max() + lane_count(np.float32)) ** 2, np.float32)
-        variants, outputs = (
-            Variants(limits, np.array(parents), MARGIN * allowed),
-            (self._beta, self._slopes, self._reports),
-        )
-        solve_batch(self._squares, self._spans, -self._targets, variants, outputs, room)
-        with np.errstate(invalid="ignore", over="ignore"):
-            self._reports[..., VIOLATION] += self._entry_error * self._reports[..., MASS]
+        variants = Variants(limits, np.array(parents), MARGIN * allowed, np.array(halves, np.float64))
+        linear, reports = np.zeros(self._targets.size) if halves else -self._targets, self._reports
+        solve_batch(self._squares, self._spans, linear, variants, (self._beta, self._slopes, reports), room)
+        with np.errstate(all="ignore"):
+            reports[..., VIOLATION] += self._entry_error * reports[..., MASS]
+            reports[..., VIOLATION] /= np.maximum(reports[..., UNIT], 0)
         self._is_solved = self._reports[..., VIOLATION] <= allowed[:, None]
         self._seconds = (time.monotonic() - began) / self._is_solved.size
 
@@ -90,9 +96,10 @@ class Batch:
         for (first, last), report, is_solved in zip(ends, reports, self._is_solved[variant].tolist(), strict=True):
             machine = None
             if is_solved:
-                intercept, energy, violation, gap, steps, _ = report
-                certificate = (margin_of(energy), violation, gap, int(steps))
-                machine = Machine(members[first:last], coefficients[first:last], intercept, C, *certificate)
+                intercept, energy, violation, gap, steps, unit, _ = report
+                own = coefficients[first:last] if unit == 1 else coefficients[first:last] / unit
+                certificate = (margin_of(energy) * unit, violation, gap / unit**2, int(steps))
+                machine = Machine(members[first:last], own, intercept / unit, C / unit, *certificate)
                 machine.seconds = self._seconds
             machines.append(machine)
         return machines

@@ -130,11 +130,15 @@ class NuMargin(Formulation):
     nu: float
 
     def problem(self, task: Task, gram: Gram) -> Problem:
+        half = self.half(task)
+        return _signed_problem(task, np.zeros((1, task.rows.size)), task.targets, 1.0, sums=(half, -half))
+
+    def half(self, task: Task) -> float:
+        """What each class's coefficients add up to."""
         largest, nu = self._largest(task), self.nu
         if nu > largest:  # by class weights alone, or in a fold: take the share of the room that nu takes without them
             nu = largest * min(1.0, nu / self._largest(task, task.factors))
-        half = nu * task.weights.sum() / 2
-        return _signed_problem(task, np.zeros((1, task.rows.size)), task.targets, 1.0, sums=(half, -half))
+        return float(nu * task.weights.sum() / 2)
 
     def bound(self) -> float:
         return 1.0
@@ -148,9 +152,11 @@ class NuMargin(Formulation):
         )
         return float(2 * min(positive, negative) / (positive + negative))
 
+    def _limit(self, task: Task) -> float:
+        return max(self._largest(task), self._largest(task, task.factors))
+
     def check(self, tasks: Sequence[Task]) -> None:
-        limits = [(max(self._largest(task), self._largest(task, task.factors)), task.name) for task in tasks]
-        largest, name = min(limits)
+        largest, name = min((self._limit(task), task.name) for task in tasks)
         if self.nu > largest * (1 + 1e-12):
             shown = largest * (1 + 1e-12) // (step := 10.0 ** (math.floor(math.log10(largest)) - 3)) * step
             raise ValueError(
@@ -187,7 +193,7 @@ class NuMargin(Formulation):
                 return Fit(self, solver, solution, unit)
         raise ValueError(
             f"At nu={self.nu:g} there is no margin: {task.name} overlap so much that w is 0. Raise nu, "
-            f"up to {self._largest(task):.3g}."
+            f"up to {self._limit(task):.3g}."
         )
 
 

@@ -29,7 +29,7 @@ from widemargin.runtime.threads import serial_blas
 from widemargin.training.batches import Batch
 from widemargin.training.budget import BudgetTooSmallError
 from widemargin.training.calibration import Calibration
-from widemargin.training.formulations import Fit, Formulation, SoftMargin, Task
+from widemargin.training.formulations import Fit, Formulation, NuMargin, SoftMargin, Task
 from widemargin.training.machine import Machine, margin_of
 from widemargin.training.pairs import Pairs
 
@@ -108,7 +108,8 @@ class Trainer:
         self, formulation: Formulation, tasks: Sequence[Task], earlier: Earlier | None, calibrate: Calibration | None
     ) -> dict[int, Machine]:
         """The class pairs that are small, and soon solved."""
-        if not self.takes_batches(formulation) or not tasks[0].classes:
+        nu = formulation if isinstance(formulation, NuMargin) and self.most_steps == math.inf else None
+        if not (self.takes_batches(formulation) or (nu and not calibrate)) or not tasks[0].classes:
             return {}
         entries = sum(task.rows.size for task in tasks)
         if len(tasks) < 10 and entries <= TINY * len(tasks):  # few and tiny: the outer loop polishes them
@@ -119,7 +120,10 @@ class Trainer:
             return np.asarray(formulation.start(*start)[0]) if start else np.zeros(tasks[index].rows.size)
 
         def solve(batch: Batch, indices: list[int]) -> list[Machine | None]:
-            given = (formulation.bound(), self.tolerance, np.concatenate([*map(guess, indices)]) if earlier else 0)
+            start = np.concatenate([*map(guess, indices)]) if earlier else 0
+            if nu:
+                return batch.fit_nu([nu.half(tasks[index]) for index in indices], self.tolerance, start)
+            given = (formulation.bound(), self.tolerance, start)
             return batch.fit_calibrated(*given, calibrate.seed) if calibrate else batch.fit(*given)
 
         run = partial(self.map, parallel=entries * self.gram.cost > 2**18)
