@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import signal
@@ -8,6 +9,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import numba
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import clusters
@@ -125,6 +127,20 @@ def test_only_verbose_shows_a_bar(model, capfd):
 
 
 @posix
+def test_compiling_leaves_the_cycle_collector_as_it_was():
+    def double(value):
+        return 2 * value
+
+    double.__module__ = "widemargin.runtime.compiler"
+    try:
+        for enabled in (False, True):
+            (gc.enable if enabled else gc.disable)()
+            assert numba.njit(double)(1) == 2
+            assert gc.isenabled() is enabled
+    finally:
+        gc.enable()
+
+
 def test_with_nowhere_to_cache_it_compiles_and_tells_a_terminal():
     script = """
 import numba.core.caching

@@ -52,6 +52,7 @@ class Space:
             self.rows = Rows(rows.X, Layout(np.zeros(rows.features), sparse=False), rows.piece)
             self.additive = np.full(rows.count, 4 + np.sqrt(rows.features))
         self.formula: Formula = kernel.formula(self.direct)
+        self.pairing = self.formula.pairing if self.formula.pairing > EXPANDED_SQUARE else None
         self.cost = OUTER_COST + self.rows.stored * (1.5 if self.rows.layout.sparse else 1)
         # Squares of the values must neither overflow nor vanish in float32.
         self.allows_single = not self.direct and 1e-20 < self.rows.norms[members].max() < 1e20
@@ -69,7 +70,7 @@ class Space:
         totals, block, column = outputs
         work = sources.rows * targets.rows * self.cost * targets.values.itemsize / 4
         threads = 1 if block.size and work < LOCAL_BLOCK else int(work / THREAD_WORTH)
-        arguments = (self.formula, sources, targets, weights, totals, block, column, clearances, ticket)
+        arguments = (self.formula, self.pairing, sources, targets, weights, totals, block, column, clearances, ticket)
         job.workers.share(partial(sweep, *arguments), threads if job.workers.are_worth_starting(threads) else 1)
 
     def multiply(self, sources: Iterable[tuple[Any, ...]], targets: Packed, outputs: int, job: Job) -> Array:
@@ -88,7 +89,7 @@ class TiledGram(Gram):
         self.space, self.rows, self.job, self.cost = space, space.rows, job, space.cost
         if self.rows.layout.sparse:  # building a sparse panel costs as much as using it on a hundred sources
             self.whole_work *= 8
-        elif space.formula.pairing <= EXPANDED_SQUARE:
+        elif space.pairing is None:
             self.mirrors = self.cost >= COSTLY
 
     def with_gamma(self, gamma: float) -> "TiledGram":

@@ -216,6 +216,7 @@ def _scatter(targets: Packed, first: int, last: int, panel: Array, slots: Array)
 @compiled
 def sweep(
     formula: Formula,
+    pairing: int | None,
     sources: Packed,
     targets: Packed,
     weights: Weights,
@@ -227,6 +228,7 @@ def sweep(
 ) -> None:
     """Write K[sources, targets] to `block`, from `column` on; or, if it is empty, add weightsᵀ K to `totals`.
 
+    `pairing` is None for those that are products: the code for the others then takes no time to compile.
     `clearances`, if not empty, says for each run of BOX targets which sources to skip: see `locality`.
     Threads that share a `ticket` share out the panels.
     """
@@ -266,8 +268,8 @@ def sweep(
         panel = scattered if sparse else targets.values[start * features :]
         for first in range(0, count, TILE):
             last = min(first + TILE, count)
-            if formula.pairing > EXPANDED_SQUARE:
-                _pairings(formula.pairing, sources, first, last, panel, slots, used, tile)
+            if pairing is not None:
+                _pairings(pairing, sources, first, last, panel, slots, used, tile)
             elif sparse:
                 _sparse_products(sources, chosen, first, last, panel, slots, tile)
             else:

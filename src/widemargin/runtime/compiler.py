@@ -1,5 +1,6 @@
 """The one Numba decorator."""
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable
@@ -55,19 +56,29 @@ def frozen(array: Array, dtype: Any = None) -> Array:
     return view
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Tells a person at a terminal, once, why the first call is slow."""
+class _Watcher(event.Listener):  # type: ignore[misc]
+    """While our code compiles: tells a person at a terminal why, once, and rests the cycle collector.
+
+    Its searches through everything imported would add a tenth to the time. Numba compiles under one lock.
+    """
 
     announced = False
+    resting_for: Any = None
 
     def on_start(self, happening: Any) -> None:
-        ours = happening.data["dispatcher"].py_func.__module__.startswith("widemargin.")
-        if ours and not self.announced and sys.stderr is not None and sys.stderr.isatty():
+        if not happening.data["dispatcher"].py_func.__module__.startswith("widemargin."):
+            return
+        if not self.announced and sys.stderr is not None and sys.stderr.isatty():
             self.announced = True
             print(NOTICE, file=sys.stderr, flush=True)
+        if gc.isenabled():
+            self.resting_for = happening.data
+            gc.disable()
 
     def on_end(self, happening: Any) -> None:
-        pass
+        if happening.data is self.resting_for:
+            self.resting_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _Watcher())
