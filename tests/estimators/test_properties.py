@@ -148,7 +148,10 @@ def check(case, K, fit):
     return model, beta
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WIDEMARGIN_CASES", 200))))
+RARE = (12638, 17238, 19202)  # layers that round when added; sums lost in a Newton step; a free row at the origin
+
+
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("WIDEMARGIN_CASES", 200))), *RARE}))
 def test_every_fit_is_optimal_or_refused(seed):
     rng = np.random.default_rng(seed)
     case = draw(rng)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import scipy.linalg
 from oracle import exact_qp, widest_difference
 
+from widemargin import SVC
 from widemargin.kernels.stored import PrecomputedGram
 from widemargin.qp.problem import Problem, Stop
 from widemargin.qp.solver import Solver
@@ -47,3 +49,16 @@ def test_the_certificate_is_true_of_the_exact_optimum(seed, most_steps):
     assert (solution.stop is Stop.CONVERGED) == (solution.violation <= 1e-6)
     assert solution.stop is Stop.CONVERGED or most_steps == 2
     assert -1e-6 <= objective(problem, K, beta) - optimum(problem, K) <= solution.gap + 1e-6
+
+
+def test_a_failed_factorisation_does_not_end_the_fit(monkeypatch):
+    def fail_once(*_, **__):
+        monkeypatch.undo()
+        raise np.linalg.LinAlgError("SVD did not converge")
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 6)) * np.geomspace(1, 1e4, 6)
+    monkeypatch.setattr(scipy.linalg, "svd", fail_once)
+    model = SVC(kernel="linear", C=1e3).fit(X, X[:, 0] + rng.normal(size=400) > 0)
+    assert scipy.linalg.svd is not fail_once
+    assert model.kkt_violation_ <= model.tol

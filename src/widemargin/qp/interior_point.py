@@ -35,6 +35,8 @@ def interior_point(
     outward = np.array([[1.0], [-1.0]])
     X = design.X
     curvatures = X.multiply(X).sum(axis=1) if design.sparse else np.einsum("ij,ij->i", X, X)
+    if curvatures.any():  # a variable never moves alone, so even a row at the origin meets some curvature
+        curvatures = np.where(curvatures > 0, curvatures, np.median(curvatures[curvatures > 0]))
     unmet = 1.0  # the share of the starting residuals that is left
 
     def current() -> Array:

@@ -1,6 +1,7 @@
 """What to do when SMO crawls: solve a large block by an interior point, then land on its bounds by Newton steps."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import scipy.linalg
@@ -93,9 +94,10 @@ class SecondOrder:
             rooms = (start - block.lower, block.upper - start)
             move, sides = interior_point(design, slopes[members], *rooms, goal, self.job.out_of_time)
             landed = block.feasible(np.choose(sides + 1, [block.lower, start + move, block.upper]))
-            self._newton_steps(block, factor, start, landed, goal)
+            with suppress(np.linalg.LinAlgError):  # LAPACK's SVD fails on a rare matrix; the steps so far stand
+                self._newton_steps(block, factor, start, landed, goal)
         improved = beta.copy()
-        improved[members] = landed
+        improved[members] = block.feasible(landed)  # a long Newton step rounds the sums too
         return improved
 
     def _choose(self, state: tuple[Array, ...], groups: int) -> Array:

@@ -276,7 +276,7 @@ class Solver:
     def _is_doubtful(self) -> bool:
         """Whether the slopes may have errors that matter."""
         if not self.leniency:
-            return self.dtype is np.float32 or self._updates > 1
+            return self.dtype is np.float32 or self._updates > (len(self.beta) == 1)  # adding layers rounds too
         rows = self.problem.rows
         return not self.gram.rounding(rows, self.beta.sum(axis=0), rows[::16], self.dtype).max() <= self.leniency
 
