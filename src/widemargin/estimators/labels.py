@@ -8,8 +8,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from widemargin.estimators.validation import ONE_CLASS_LEFT, check_targets
+from widemargin.estimators.validation import check_targets
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import ONE_CLASS_LEFT, OneClassLeftError
 
 
 def _column(y: Any, count: int) -> Array:
@@ -63,5 +64,5 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
             f"Weights must be finite and not negative. Class {label!r} has class_weight {factors[bad[0]]:g}."
         )
     if np.count_nonzero(factors * totals) < 2:
-        raise ValueError(ONE_CLASS_LEFT)
+        raise OneClassLeftError(ONE_CLASS_LEFT)
     return np.asarray(factors)

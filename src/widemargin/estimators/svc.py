@@ -5,7 +5,7 @@ from typing import Any
 from widemargin.estimators.base import KernelChoice
 from widemargin.estimators.classifier import KernelClassifier
 from widemargin.estimators.parameters import documented
-from widemargin.estimators.validation import ONE_CLASS_LEFT
+from widemargin.runtime.errors import OneClassLeftError
 from widemargin.training.budget import SlackBudget
 from widemargin.training.formulations import Formulation, NuMargin, SoftMargin
 from widemargin.training.machine import Machine
@@ -85,9 +85,7 @@ class NuSVC(KernelClassifier):
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Any:
         try:
             return super()._prepare(X, y, sample_weight)
-        except ValueError as error:
-            if not str(error).startswith(ONE_CLASS_LEFT):
-                raise
+        except OneClassLeftError as error:  # scikit-learn's users match on these words
             raise ValueError(f"{error} With one class, any specified nu is infeasible.") from None
 
 

@@ -8,10 +8,10 @@ from sklearn.utils.validation import check_array, validate_data
 
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import ONE_CLASS_LEFT, OneClassLeftError
 from widemargin.runtime.memory import require
 
 FLOATS = (np.float64, np.float32)
-ONE_CLASS_LEFT = "Invalid input - all samples with positive weights belong to the same class."
 BYTES_PER_FEATURE = 64  # the shift, the slots of each thread, and w
 
 
@@ -113,7 +113,7 @@ def checked_weights(sample_weight: Any, count: int, labels: Array | None = None)
     if (weights <= 0).all():
         raise ValueError(f"Invalid input - all samples have zero or negative weights.{place}")
     if bad.size and labels is not None and not np.ptp(labels[~(weights <= 0)]):
-        raise ValueError(ONE_CLASS_LEFT + place)
+        raise OneClassLeftError(ONE_CLASS_LEFT + place)
     if bad.size:
         raise ValueError(f"Weights must be finite and not negative.{place}".replace("nan", "NaN"))
     return np.asarray(weights)

@@ -1,5 +1,6 @@
 """The errors and warnings that callers may want to tell apart."""
 
+ONE_CLASS_LEFT = "Invalid input - all samples with positive weights belong to the same class."
 OVERFLOW = (
     "The dual coefficients or intercepts are not finite: the kernel's values overflow float64. "
     "Scale the features, or lower gamma or the degree."
@@ -16,3 +17,7 @@ class FileFormatError(ValueError):
 
 class IndefiniteKernelWarning(UserWarning):
     """The kernel is not positive semidefinite, so the optimum found is only local."""
+
+
+class OneClassLeftError(ValueError):
+    """The weights leave a classifier only one class."""
