@@ -141,6 +141,12 @@ def test_compiling_leaves_the_cycle_collector_as_it_was():
         gc.enable()
 
 
+def test_others_can_compile_a_function_with_no_module():
+    scope = {}
+    exec("def successor(value): return value + 1", scope)
+    assert numba.njit(scope["successor"])(1) == 2
+
+
 def test_with_nowhere_to_cache_it_compiles_and_tells_a_terminal():
     script = """
 import numba.core.caching

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import scipy.sparse
+from oracle import svc_violation
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 
@@ -66,6 +67,14 @@ def test_a_dask_array_gives_the_local_model(client, form):
     assert model.gamma_ == pytest.approx(local.gamma_, rel=1e-12)
     np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
     assert_same(model, local, X)
+
+
+def test_a_client_with_threads_fetches_wide_rows_soundly(client):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 1500))
+    y = X[:, :20].sum(axis=1) > 0
+    model = SVC(n_jobs=2).fit(da.from_array(X, 500), y)
+    assert svc_violation(model, X, y) <= model.tol
 
 
 def test_only_the_working_set_travels(client, monkeypatch):

@@ -32,7 +32,10 @@ class Gram(ABC):
 
     @abstractmethod
     def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
-        """K[sources, targets], with finite filler in the columns that round it up to whole lanes."""
+        """K[sources, targets], with finite filler in the columns that round it up to whole lanes.
+
+        Pass one array as both, and an operator that `mirrors` computes only half.
+        """
 
     @abstractmethod
     def strip(self, targets: Array, dtype: Any) -> Strip:

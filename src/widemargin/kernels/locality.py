@@ -108,6 +108,14 @@ def _as_points(rows: Packed) -> Array:
     return points
 
 
+def ranks_in(cuts: Array, rows: Rows) -> Array:
+    """Each row's place in a tree that was grown elsewhere."""
+    places = np.empty(rows.count, np.int64)
+    for piece in rows.pieces(np.arange(rows.count), most=4096):
+        _leaves(_as_points(rows.pack(piece, np.float32, as_panels=False)), cuts, places[piece[0] :][: piece.size])
+    return places
+
+
 class Locality:
     def __init__(self, rows: Rows, members: Array, gamma: float) -> None:
         self._gamma, self._members, points = gamma, members, np.empty((rows.count, rows.features), np.float32)
@@ -125,12 +133,6 @@ class Locality:
         ranks = np.zeros(len(self._points), np.int64)
         ranks[self.tree(BOX // 2)[0]] = np.arange(self._members.size)
         return ranks
-
-    def ranks_in(self, cuts: Array) -> Array:
-        """Each row's place in a tree that was grown elsewhere."""
-        places = np.empty(len(self._points), np.int64)
-        _leaves(self._points, cuts, places)
-        return places
 
     def arrange(self, targets: Array) -> tuple[Array, Array]:
         """The order to put the targets in, and the box of each run of them."""

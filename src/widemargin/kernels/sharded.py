@@ -1,6 +1,7 @@
 """The Gram operator on a cluster: each worker computes its own rows' share of a product, with the usual tiles."""
 
 import copy
+import threading
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from widemargin.kernels.gram import Strip
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE, Layout, Rows
-from widemargin.kernels.locality import Locality
+from widemargin.kernels.locality import ranks_in
 from widemargin.kernels.shards import Shard, Shards
 from widemargin.kernels.tiled import Space, TiledGram
 from widemargin.kernels.tiles import BOX, Packed
@@ -36,8 +37,7 @@ def _grow(shard: Shard, workers: int) -> Any:
 
 
 def _rank(shard: Shard, cuts: Array) -> Array:
-    gram = shard.kept["gram"]
-    return (gram.locality or Locality(gram.rows, gram.space.members, gram.space.kernel.gamma)).ranks_in(cuts)
+    return ranks_in(cuts, shard.kept["gram"].rows)
 
 
 def _multiply(shard: Shard, sources: Packed, weights: Array, targets: Array | None) -> Array:
@@ -60,15 +60,18 @@ class FetchedRows(Rows):
         self.shards, self.layout, self.piece = shards, layout, PIECE
         self.count, self.features = shards.shape
         self.X = np.empty((0, self.features))
+        self._lock = threading.Lock()  # pieces are packed side by side, and the shards take one thread at a time
         self._last: tuple[Array, Rows] | None = None  # a round packs the same rows twice, and then some of them
         norms, terms, stored = zip(*shards.ask(_lay_out, [(layout,)] * shards.count), strict=True)
         self.norms, self.terms, self.stored = shards.joined(norms), max(terms), float(np.mean(stored))
 
     def pack(self, rows: Array, dtype: Any, as_panels: bool) -> Packed:
-        if self._last is None or (places := _places(self._last[0], rows)) is None:
-            known = np.sort(rows)
-            self._last, places = (known, Rows(self.shards[known], self.layout)), known.searchsorted(rows)
-        return self._last[1].pack(places, dtype, as_panels)
+        with self._lock:
+            if self._last is None or (places := _places(self._last[0], rows)) is None:
+                known = np.sort(rows)
+                self._last, places = (known, Rows(self.shards[known], self.layout)), known.searchsorted(rows)
+            fetched = self._last[1]
+        return fetched.pack(places, dtype, as_panels)
 
 
 def fetched_space(kernel: Kernel, shards: Shards, members: Array) -> Space:
@@ -97,7 +100,7 @@ class ShardedGram(TiledGram):
 
     @cached_property
     def locality(self) -> Any:
-        """Each worker has its own. The rounding bounds need only know whether any skips entries."""
+        """Each worker has its own. The client needs only to know whether any skips entries, which takes a message."""
         return self._send_space()
 
     def ranks(self) -> Array | None:
@@ -106,6 +109,8 @@ class ShardedGram(TiledGram):
     @cached_property
     def _ranks(self) -> Array | None:
         shards = self._shards
+        if not isinstance(self.rows, FetchedRows):
+            return TiledGram(self.space, self.job).ranks()
         if not self.locality or (cuts := shards.ask(_grow, [(shards.count,)])[0]) is None:
             return None
         return shards.joined(shards.ask(_rank, [(cuts,)] * shards.count))

@@ -95,8 +95,8 @@ def solve_batch(
     """`outputs` are beta and slopes, as variants by variables, and reports, as variants by spans by entries."""
     betas, all_slopes, reports = outputs
     last = 0
-    split = variants.halves.size > 0
-    groups = 1 + split
+    by_sign = variants.halves.size > 0
+    groups, inclusive = 1 + by_sign, last < 0  # False; a literal would have the callee compiled again
     for index in range(len(spans)):
         span = spans[index]
         block = _single(squares, span, room)
@@ -110,13 +110,15 @@ def solve_batch(
             beta, slopes = betas[variant, first:last], all_slopes[variant, first:last]
             for row in range(size):
                 limit, members[row] = variants.limits[variant, first + row], row
-                group[row] = split and row >= span[1] - span[0]
+                group[row] = by_sign and row >= span[1] - span[0]
                 lower[row], upper[row] = min(limit, 0.0), max(limit, 0.0)
                 change[row] = 0 if parent < 0 else betas[parent, first + row]
                 slopes[row] = -linear[first + row] if parent < 0 else all_slopes[parent, first + row]
                 beta[row] = beta[row] if parent < 0 else change[row]
             for own in range(groups):
-                make_feasible(beta, lower, upper, group, own, variants.halves[index] * (1 - 2 * own) if split else 0.0)
+                make_feasible(
+                    beta, lower, upper, group, own, variants.halves[index] * (1 - 2 * own) if by_sign else 0.0
+                )
             for row in range(size):
                 change[row] = beta[row] - change[row]
             state: Any = (beta, slopes, lower, upper, group)
@@ -124,12 +126,12 @@ def solve_batch(
             for attempt in range(MOST_PASSES + 1):
                 _update(squares, span, change, slopes)
                 highest, lowest, violation = extremes(state, groups)
-                multipliers, report[GAP] = multipliers_and_gap(state, highest, lowest, groups < 0)
-                unit = (multipliers[-1] - multipliers[0]) / 2 if split else 1.0
+                multipliers, report[GAP] = multipliers_and_gap(state, highest, lowest, inclusive)
+                unit = (multipliers[-1] - multipliers[0]) / 2 if by_sign else 1.0
                 if violation <= goal * unit or steps == most_steps or attempt == MOST_PASSES or violation == np.inf:
                     break
-                fraction = 1e-5 if unit > violation or not split else 0.02  # a rough pass first, to learn the unit
-                aim = 0.9 * goal * unit * (fraction < 0.01)
+                is_rough = by_sign and not unit > violation  # the unit is not yet known
+                aim, fraction = (0.0, 0.02) if is_rough else (0.9 * goal * unit, 1e-5)
                 change, taken = solve_block(block, members, state, groups, aim, fraction, most_steps - steps)
                 steps += taken
             report[MULTIPLIER], report[UNIT] = (multipliers[0] + multipliers[-1]) / 2, unit

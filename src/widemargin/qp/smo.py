@@ -99,8 +99,9 @@ def solve_block(
             bend = np.float64(diagonal[rising]) + diagonal[falling] - 2.0 * block[rising, falling]
             headroom, legroom = upper[up] - beta[up], beta[down] - lower[down]
             move = min((top - local[falling]) * unit / max(bend, least_curvature), min(headroom, legroom))
-            beta[up] = upper[up] if move == headroom else min(beta[up] + move, upper[up])
-            beta[down] = lower[down] if move == legroom else max(beta[down] - move, lower[down])
+            far = move * (1 + 1e-14)  # a crumb of rounding left over would count as free, and set the multiplier
+            beta[up] = upper[up] if far >= headroom else min(beta[up] + move, upper[up])
+            beta[down] = lower[down] if far >= legroom else max(beta[down] - move, lower[down])
             _mark(rising, own, beta[up], lower[up], upper[up], rise, fall)
             _mark(falling, own, beta[down], lower[down], upper[down], rise, fall)
             steps, settled = steps + 1, 0

@@ -276,7 +276,8 @@ class Solver:
     def _is_doubtful(self) -> bool:
         """Whether the slopes may have errors that matter."""
         if not self.leniency:
-            return self.dtype is np.float32 or self._updates > (len(self.beta) == 1)  # adding layers rounds too
+            exact_updates = 1 if len(self.beta) == 1 else 0  # adding layers up rounds too
+            return self.dtype is np.float32 or self._updates > exact_updates
         rows = self.problem.rows
         return not self.gram.rounding(rows, self.beta.sum(axis=0), rows[::16], self.dtype).max() <= self.leniency
 

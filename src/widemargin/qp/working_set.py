@@ -47,7 +47,7 @@ def extremes(state: tuple[Array, ...], groups: int) -> tuple[Array, Array, float
 @inlined
 def _rank(excess: float, widest: float) -> int:
     """0 for the widest excess, and one more for about each 1% less: the bits of a float rise with its logarithm."""
-    return int(min((_bits(widest) - _bits(excess)) >> 45, RANKS - 1))
+    return int(min(max((_bits(widest) - _bits(excess)) >> 45, 0), RANKS - 1))
 
 
 def chances_after(chances: Array, state: tuple[Array, ...], moved: Array, size: int) -> Array:
@@ -95,7 +95,7 @@ def select(
     """At most `size` variables: violators of each group, rising and falling alike, then former members.
 
     Keeping up to half of the last block, its free variables first, stops successive blocks from undoing each other.
-    The worst violator of each kind is always taken, which ensures progress.
+    The worst violator of each kind is always among them, which ensures progress.
     """
     beta, slopes, lower, upper, group = state
     chosen, drawn = np.empty(beta.size, np.bool_), np.empty(beta.size, np.bool_)
@@ -116,6 +116,7 @@ def select(
             found += np.uint64(violates & (group[variable] == own) & ~chosen[variable])
         if not found or quota < 1:
             continue
+        # If an earlier side took the worst, any violator may stand in for it.
         worst, widest, end = 0, highest[own] - lowest[own], count + quota
         for place in range(np.int64(found)):
             excess = sign * slopes[violators[place]] - floor

@@ -66,7 +66,7 @@ class _Watcher(event.Listener):  # type: ignore[misc]
     resting_for: Any = None
 
     def on_start(self, happening: Any) -> None:
-        if not happening.data["dispatcher"].py_func.__module__.startswith("widemargin."):
+        if not str(happening.data["dispatcher"].py_func.__module__).startswith("widemargin."):
             return
         if not self.announced and sys.stderr is not None and sys.stderr.isatty():
             self.announced = True
