@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> int:
     """As `main`, for a process that is ours alone.
 
-    The imports make half a million objects that all stay. Searching them for cycles, again and again and once more
+    The imports make a great many objects, which all stay. Searching them for cycles, again and again and once more
     at exit, would take 40% of a short command's time.
     """
     gc.set_threshold(50_000)

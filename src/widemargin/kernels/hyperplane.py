@@ -11,6 +11,7 @@ from widemargin.kernels.packing import Matrix
 from widemargin.kernels.tiled import TiledGram
 from widemargin.kernels.tiles import Packed
 from widemargin.runtime.compiler import Array, compiled, inlined, summing
+from widemargin.runtime.sums import two_sum
 
 SPLITTER = 2.0**27 + 1  # cuts a float64 into halves whose products are exact
 
@@ -22,10 +23,8 @@ def _add_product(high: Array, low: Array, at: int, left: float, right: float) ->
     left_low, right_low = left - left_high, right - right_high
     product = left * right
     lost = left_high * right_high - product + left_high * right_low + left_low * right_high + left_low * right_low
-    total = high[at] + product
-    part = total - high[at]
-    low[at] += lost + (high[at] - (total - part)) + (product - part)
-    high[at] = total
+    high[at], error = two_sum(high[at], product)
+    low[at] += lost + error
 
 
 @compiled

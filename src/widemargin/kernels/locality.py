@@ -5,6 +5,7 @@ each run of them fits a small box, and a source that is far from the box is far 
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -108,19 +109,24 @@ def _as_points(rows: Packed) -> Array:
     return points
 
 
+def _pieces_as_points(rows: Rows) -> Iterator[tuple[slice, Array]]:
+    for piece in rows.pieces(np.arange(rows.count), most=4096):
+        yield slice(piece[0], piece[-1] + 1), _as_points(rows.pack(piece, np.float32, as_panels=False))
+
+
 def ranks_in(cuts: Array, rows: Rows) -> Array:
     """Each row's place in a tree that was grown elsewhere."""
     places = np.empty(rows.count, np.int64)
-    for piece in rows.pieces(np.arange(rows.count), most=4096):
-        _leaves(_as_points(rows.pack(piece, np.float32, as_panels=False)), cuts, places[piece[0] :][: piece.size])
+    for piece, points in _pieces_as_points(rows):
+        _leaves(points, cuts, places[piece])
     return places
 
 
 class Locality:
     def __init__(self, rows: Rows, members: Array, gamma: float) -> None:
         self._gamma, self._members, points = gamma, members, np.empty((rows.count, rows.features), np.float32)
-        for piece in rows.pieces(np.arange(rows.count), most=4096):
-            points[piece] = _as_points(rows.pack(piece, np.float32, as_panels=False))
+        for piece, part in _pieces_as_points(rows):
+            points[piece] = part
         self._points = frozen(points)
 
     def tree(self, leaf: int) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from enum import StrEnum
 import numpy as np
 
 from widemargin.runtime.compiler import Array, compiled, inlined
+from widemargin.runtime.sums import two_sum
 
 
 class Stop(StrEnum):
@@ -73,10 +74,9 @@ def make_feasible(beta: Array, lower: Array, upper: Array, group: Array, own: in
 
 @inlined
 def _less(total: float, lost: float, value: float) -> tuple[float, float]:
-    """total - value, with its rounding error added to `lost` (Knuth's sum)."""
-    result = total - value
-    part = result - total
-    return result, lost + (total - (result - part)) - (value + part)
+    """total - value, with its rounding error added to `lost`."""
+    result, error = two_sum(total, -value)
+    return result, lost + error
 
 
 @dataclass(frozen=True)

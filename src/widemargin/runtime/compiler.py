@@ -23,7 +23,7 @@ def compiled(function: Function, **options: Any) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk where a folder is writable.
 
     The disk cache watches only the function's own file, so one that calls into others must be `linked`.
-    The exception is `runtime.lanes`: after editing it, delete the `__pycache__` folders.
+    The exceptions are `runtime.lanes` and `runtime.sums`: after editing them, delete the `__pycache__` folders.
     """
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:

@@ -176,8 +176,9 @@ class Trainer:
             return self.gram
         # With far more features than rows, most rows are free vectors, whose entries the certificate needs in float64.
         # The cost is about the number of features. A time limit could not cut so long a step short.
-        if self.gram.mirrors and rows.size <= min(self.gram.cost / 8, BUSY_WHOLE) and self.job.time_left() == math.inf:
-            return CachedGram.whole(self.gram, rows, self.job) or CachedGram(self.gram, rows, np.float32, self.job)
+        is_wide = self.gram.mirrors and rows.size <= min(self.gram.cost / 8, BUSY_WHOLE)
+        if is_wide and self.job.time_left() == math.inf and (whole := CachedGram.whole(self.gram, rows, self.job)):
+            return whole
         return CachedGram(self.gram, rows, np.float32 if self.is_thread_safe else np.float64, self.job)
 
     def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
