@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse
 
 from widemargin import SVC, LinearSVC, NuSVC, load
+from widemargin.auto import forecast
 from widemargin.cli.main import main
-from widemargin.estimators import forecast
 
 
 @pytest.fixture

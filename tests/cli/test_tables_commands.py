@@ -14,9 +14,9 @@ from samples import customers
 from sklearn import metrics
 
 import widemargin
+from widemargin.auto.catalog import MODELS
 from widemargin.cli.main import main
-from widemargin.estimators.catalog import MODELS
-from widemargin.formats.libsvm_data import write_libsvm
+from widemargin.interop.libsvm.data import write_libsvm
 
 FIT = "fit train.csv -t bought --drop spent -o m.wm -C 1 --cv 0"
 
@@ -73,7 +73,7 @@ def test_regression_metrics(run):
 def test_every_model_is_reached(run, name):
     target = {"classification": "-t bought", "regression": "-t spent", "novelty": ""}[MODELS[name].task]
     facts = json.loads(run(f"fit train.csv {target} --model {name} -o m.wm --cv 0 --json"))
-    assert facts["model"] == MODELS[name].estimator.partition(".")[2] and facts["tuned"] == list(MODELS[name].tuned)
+    assert facts["model"] == MODELS[name].estimator and facts["tuned"] == list(MODELS[name].tuned)
     assert len(table(run("predict m.wm test.csv"))) == 80
 
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
-from widemargin.kernels.expansion import TiledExpansion
+from widemargin.model.expansion import TiledExpansion
 
 X, y = clusters(150, 6, 3, density=0.5)
 X = np.round(4 * X)

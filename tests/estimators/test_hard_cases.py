@@ -194,10 +194,10 @@ def test_bad_weights_are_located(value):
 def test_a_zero_weight_is_a_deletion(n):
     X, y = blobs(n)
     weights = (np.arange(n) >= 50) * 1.0
-    expected = SVC(gamma=0.5).fit(X[50:], y[50:]).decision_function(X)
+    expected = SVC(gamma=0.5, tol=1e-5).fit(X[50:], y[50:]).decision_function(X)
     for kernel, data in (("rbf", X), (rbf, X), ("precomputed", rbf(X, X))):
-        model = SVC(kernel=kernel, gamma=0.5).fit(data, y, weights)
-        np.testing.assert_allclose(model.decision_function(data), expected, atol=3e-3)
+        model = SVC(kernel=kernel, gamma=0.5, tol=1e-5).fit(data, y, weights)
+        np.testing.assert_allclose(model.decision_function(data), expected, atol=3e-4)
         if kernel != "precomputed":
             np.testing.assert_array_equal(X[model.support_], model.support_vectors_)
     assert BaggingClassifier(SVC(kernel=rbf), 3, random_state=0).fit(X, y).score(X, y) > 0.8

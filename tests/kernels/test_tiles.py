@@ -4,9 +4,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from oracle import naive_kernel
 
+from widemargin.kernels.computed import Space, TiledGram
 from widemargin.kernels.kernel import ON_HISTOGRAMS, WITH_GAMMA, Kernel
 from widemargin.kernels.stored import CachedGram
-from widemargin.kernels.tiled import Space, TiledGram
 from widemargin.runtime.job import Job
 
 KERNELS = ["linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "intersection"]

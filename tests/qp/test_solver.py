@@ -5,9 +5,9 @@ from oracle import exact_qp, widest_difference
 
 from widemargin import SVC
 from widemargin.kernels.stored import PrecomputedGram
-from widemargin.qp.problem import Problem, Stop
+from widemargin.qp.problem import Problem
 from widemargin.qp.solver import Solver
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 
 
 def random_problem(seed):

@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from widemargin import compare
-from widemargin.estimators.preprocessing import TablePreprocessor
 from widemargin.report.folds import splits
+from widemargin.tables.preprocessing import TablePreprocessor
 
 QUICK = {"folds": 3, "repeats": 1, "Cs": [1], "gammas": [0.5]}
 

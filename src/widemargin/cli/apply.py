@@ -31,11 +31,11 @@ def predict(
     if output:
         check_output(output, model, data)
 
-    from widemargin.formats.data_files import is_libsvm
-    from widemargin.formats.model_input import libsvm_batches, table_batches
-    from widemargin.formats.predictions import prediction_frame
-    from widemargin.formats.streams import rereadable
-    from widemargin.formats.tables import csv_blocks, write_csv
+    from widemargin.auto.data_files import is_libsvm
+    from widemargin.auto.model_input import libsvm_batches, table_batches
+    from widemargin.auto.predictions import prediction_frame
+    from widemargin.storage.streams import rereadable
+    from widemargin.tables.files import csv_blocks, write_csv
 
     fitted = _load(model)
     with rereadable(data) as path:
@@ -69,11 +69,11 @@ def evaluate(
     """Measure a model on a file that has the true values."""
     from sklearn.base import is_regressor
 
-    from widemargin.formats import predictions
-    from widemargin.formats.data_files import is_libsvm
-    from widemargin.formats.model_input import libsvm_batches, table_batches
-    from widemargin.formats.streams import rereadable
+    from widemargin.auto import predictions
+    from widemargin.auto.data_files import is_libsvm
+    from widemargin.auto.model_input import libsvm_batches, table_batches
     from widemargin.report.summary import metric_lines
+    from widemargin.storage.streams import rereadable
 
     fitted = _load(model)
     with rereadable(data) as path:
@@ -106,14 +106,14 @@ def export(
     output = output or model.with_suffix(".onnx" if form == "onnx" else ".model")
     check_output(output, model)
 
-    from widemargin.formats.export import export as write
+    from widemargin.interop.export import export as write
 
     write(_load(model), output, form)
     print(printable(f"wrote {output}"))
 
 
 def _load(path: Path) -> Any:
-    from widemargin.formats.model_file import load
+    from widemargin.storage.model_file import load
 
     if not hasattr(model := load(path), "predict"):
         raise ValueError(f"{path}: it holds a {type(model).__name__}, which does not predict")

@@ -41,8 +41,8 @@ def compare(
     if output:
         check_output(output, data)
 
-    from widemargin.formats.streams import rereadable
     from widemargin.report import comparison
+    from widemargin.storage.streams import rereadable
 
     with rereadable(data) as path:
         X, y, target, set_aside = _read(path, columns, reading)
@@ -60,11 +60,11 @@ def _read(path: Any, columns: Columns, reading: Reading) -> tuple[Any, Any, str,
     """The features, the labels, what to call them, and the columns set aside."""
     from scipy.sparse import csr_array, hstack
 
-    from widemargin.estimators.roles import task_of
-    from widemargin.estimators.targets import label_text
-    from widemargin.formats.data_files import is_libsvm
-    from widemargin.formats.libsvm_data import load_libsvm
+    from widemargin.auto.data_files import is_libsvm
+    from widemargin.interop.libsvm.data import load_libsvm
     from widemargin.runtime.text import quoted
+    from widemargin.tables.roles import task_of
+    from widemargin.tables.targets import label_text
 
     def require_classes(task: str, what: str) -> None:
         if task != "classification":

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
+from widemargin.auto.catalog import MODELS, build, default_model, stated_task
 from widemargin.cli.messages import say, show
 from widemargin.cli.options import (
     Columns,
@@ -21,7 +22,6 @@ from widemargin.cli.options import (
     grouped,
     refuse_options,
 )
-from widemargin.estimators.catalog import MODELS, build, default_model, stated_task
 
 
 @dataclass(frozen=True)
@@ -98,16 +98,16 @@ def fit(
     settings: dict[str, Any] = {"parameters": parameters.stated(), "class_weight": _weights(class_weight), "task": task}
     settings |= given(searching) | given(preparing) | {"exact_text": bool(columns.exact_text)}
 
-    from widemargin.estimators.auto import AutoSVM
-    from widemargin.estimators.forecast import long_fit_note
-    from widemargin.estimators.roles import task_of
-    from widemargin.formats.data_files import is_libsvm
-    from widemargin.formats.file_training import fit_libsvm, fit_table
-    from widemargin.formats.libsvm_data import load_libsvm
-    from widemargin.formats.model_file import save
-    from widemargin.formats.streams import rereadable
+    from widemargin.auto.data_files import is_libsvm
+    from widemargin.auto.estimator import AutoSVM
+    from widemargin.auto.file_training import fit_libsvm, fit_table
+    from widemargin.auto.forecast import long_fit_note
+    from widemargin.backends.dask.cluster import on_cluster
+    from widemargin.interop.libsvm.data import load_libsvm
     from widemargin.report.summary import describe, model_lines
-    from widemargin.runtime.cluster import on_cluster
+    from widemargin.storage.model_file import save
+    from widemargin.storage.streams import rereadable
+    from widemargin.tables.roles import task_of
 
     def forecast(X: Any, task: Any) -> None:
         estimator = build(model or default_model(task), settings["parameters"])

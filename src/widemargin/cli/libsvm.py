@@ -58,7 +58,7 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Train a model, as svm-train does."""
-    from widemargin.libsvm import train as training
+    from widemargin.interop.libsvm import train as training
 
     parameters = {"degree": degree, "gamma": gamma, "coef0": coef0, "C": C, "nu": nu, "epsilon": epsilon}
     parameters |= {"tol": tol, "shrinking": bool(shrinking)} | (
@@ -81,7 +81,7 @@ def predict(
     quiet: Quiet = False,
 ) -> None:
     """Predict with a model, as svm-predict does."""
-    from widemargin.libsvm.predict import predict
+    from widemargin.interop.libsvm.predict import predict
 
     predict(data, model, output, bool(probability), (lambda _: None) if quiet else print)
 
@@ -98,6 +98,6 @@ def scale(
     restore: Annotated[Path | None, Option("-r", help="Take the ranges and limits from this file.")] = None,
 ) -> None:
     """Scale each feature and print the rows, as svm-scale does."""
-    from widemargin.libsvm.scale import scale
+    from widemargin.interop.libsvm.scale import scale
 
     scale(data, sys.stdout.buffer, (lower, upper), y_limits, save, restore)

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from widemargin.estimators.preprocessing import TablePreprocessor
-    from widemargin.formats.atomic import StrPath
-    from widemargin.formats.tables import TableOptions
-    from widemargin.formats.training_table import TrainingTable
+    from widemargin.auto.training_table import TrainingTable
+    from widemargin.storage.atomic import StrPath
+    from widemargin.tables.files import TableOptions
+    from widemargin.tables.preprocessing import TablePreprocessor
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet, xlsx or LIBSVM file, compressed or not.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `widemargin fit` or `widemargin.save`.")]
@@ -74,7 +74,7 @@ class Reading:
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
 
     def options(self) -> "TableOptions":
-        from widemargin.formats.tables import TableOptions
+        from widemargin.tables.files import TableOptions
 
         separator = "\t" if self.separator in ("tab", r"\t") else self.separator
         if separator is not None and len(separator) != 1:
@@ -100,8 +100,8 @@ class Columns:
     ] = None
 
     def read(self, path: "StrPath", reading: Reading, *, supervised: bool = True) -> "TrainingTable":
-        from widemargin.formats.tables import Kind
-        from widemargin.formats.training_table import read_training_table
+        from widemargin.auto.training_table import read_training_table
+        from widemargin.tables.files import Kind
 
         if supervised and self.target is None:
             raise ValueError(f"{path} is a table: name the column to predict with --target")
@@ -128,6 +128,6 @@ class Preparing:
     ] = None
 
     def preprocessor(self, columns: Columns) -> "TablePreprocessor":
-        from widemargin.estimators.preprocessing import TablePreprocessor
+        from widemargin.tables.preprocessing import TablePreprocessor
 
         return TablePreprocessor(**given(self), exact_text=bool(columns.exact_text))

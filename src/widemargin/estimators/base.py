@@ -13,19 +13,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.backends.dask.cluster import cluster_of
+from widemargin.backends.placement import CheckedShards, device_expansion, make_trainer, placed
 from widemargin.estimators.diagnosis import shortfall
 from widemargin.estimators.parameters import check_parameters
-from widemargin.estimators.placement import CheckedShards, device_expansion, make_trainer, placed
 from widemargin.estimators.soundness import check_machine
 from widemargin.estimators.validation import check_not_negative, checked_matrix, checked_weights
-from widemargin.kernels.expansion import Expansion, make_expansion
 from widemargin.kernels.kernel import ON_HISTOGRAMS, WITH_GAMMA, Kernel
 from widemargin.kernels.supplied import WHOLE_UP_TO, length, take
-from widemargin.qp.problem import Stop
-from widemargin.runtime.cluster import cluster_of
+from widemargin.model.expansion import Expansion, make_expansion
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.memory import require
 from widemargin.training.approximate import choose_landmarks, train_on_landmarks
 from widemargin.training.calibration import Calibration

@@ -9,12 +9,12 @@ from widemargin.estimators.base import KernelMachine, drawn_seed
 from widemargin.estimators.labels import class_weights, encode_labels
 from widemargin.estimators.scoring import ScoreClassifier
 from widemargin.estimators.soundness import check_classifier
+from widemargin.model.multiclass import MOST_CLASSES, NEVER, REST, Scheme
 from widemargin.runtime.compiler import Array
-from widemargin.training.calibration import Calibration, fit_sigmoid
+from widemargin.training.calibration import Calibration, fit_sigmoid, fitted_sigmoid
 from widemargin.training.dataset import Dataset
 from widemargin.training.formulations import Task
 from widemargin.training.machine import Machine
-from widemargin.training.multiclass import MOST_CLASSES, NEVER, REST, Scheme
 
 
 class KernelClassifier(ScoreClassifier, KernelMachine):
@@ -59,7 +59,8 @@ class KernelClassifier(ScoreClassifier, KernelMachine):
             signs[:], signs[: of_class[positive].size] = -1, 1
             return Task(members, dataset.rows[members], signs, weights[members], name, sides, (positive, negative))
 
-        return list(map(task, *(side.tolist() for side in self._scheme.sides)))
+        self._planned = list(map(task, *(side.tolist() for side in self._scheme.sides)))
+        return self._planned
 
     def _calibration(self) -> Calibration | None:
         return Calibration(drawn_seed(self)) if self.probability else None
@@ -79,7 +80,11 @@ class KernelClassifier(ScoreClassifier, KernelMachine):
 
     def _describe(self, machines: list[Machine]) -> None:
         self.n_iter_ = np.array([machine.steps for machine in machines])
-        self._sigmoids = np.array([machine.sigmoid for machine in machines]) if self.probability else None
+        pairs = zip(machines, vars(self).pop("_planned"), strict=True)
+        sigmoids = (
+            (1.0, 0.0) if m.held_out is None else fitted_sigmoid(m.held_out, t.targets, t.weights) for m, t in pairs
+        )
+        self._sigmoids = np.array(list(sigmoids)) if self.probability else None
         self._tolerance = max(float(self.tol), self.kkt_violation_)
 
     def _check_state(self) -> None:

@@ -27,20 +27,20 @@ from widemargin.estimators.parameters import (
 from widemargin.estimators.scoring import ScoreClassifier
 from widemargin.estimators.soundness import check_linear
 from widemargin.estimators.validation import checked_matrix, checked_quantities, checked_weights
-from widemargin.kernels.design import Design
-from widemargin.kernels.expansion import Decide, LinearExpansion
 from widemargin.kernels.layout import Layout
 from widemargin.linear.crammer_singer import CrammerSinger
+from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss, MarginLoss
 from widemargin.linear.newton import LinearFit, Penalty
-from widemargin.qp.problem import Stop
+from widemargin.model.expansion import Decide, LinearExpansion
+from widemargin.model.multiclass import MOST_CLASSES, NEVER, Scheme
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.memory import require
+from widemargin.training.calibration import fitted_sigmoid
 from widemargin.training.dataset import row_keys
 from widemargin.training.formulations import spread
 from widemargin.training.linear_models import LinearTrainer
-from widemargin.training.multiclass import MOST_CLASSES, NEVER, Scheme
 
 OWN_PARAMETERS = {
     "C": (POSITIVE, "The price of the loss. A smaller C regularises more."),
@@ -236,9 +236,11 @@ class LinearSVC(ScoreClassifier, LinearMachine):
             self._sigmoids, seed = np.tile([1.0, 0.0], (problems, 1)), drawn_seed(self)
             keys = row_keys(trainer.design.X, np.zeros(trainer.design.count))
             self._sigmoids[solved] = [
-                sigmoid
+                fitted_sigmoid(scores, signs, loss.costs / self.C)
                 for loss, fit in zip(losses, fits, strict=True)
-                for sigmoid in trainer.calibrate(loss, fit, _signs(loss, problems), loss.costs / self.C, seed, keys)
+                for scores, signs in zip(
+                    trainer.held_out(loss, fit, _signs(loss, problems), seed, keys), _signs(loss, problems), strict=True
+                )
             ]
 
     def _labels(self, X: Any, decide: Decide) -> Array:

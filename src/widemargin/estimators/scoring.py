@@ -9,8 +9,8 @@ from sklearn.exceptions import NotFittedError
 
 from widemargin.estimators.labels import known_labels
 from widemargin.estimators.parameters import available_if
+from widemargin.model.multiclass import Scheme
 from widemargin.runtime.compiler import Array
-from widemargin.training.multiclass import Scheme
 
 POSITIONS = np.array(["misclassified", "inside", "on", "outside"])
 

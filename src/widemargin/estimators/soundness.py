@@ -9,7 +9,7 @@ import scipy.sparse
 from widemargin.estimators.parameters import PARAMETERS
 from widemargin.estimators.validation import check_shapes
 from widemargin.kernels.kernel import NAMES, Kernel
-from widemargin.training.multiclass import MOST_CLASSES, Scheme
+from widemargin.model.multiclass import MOST_CLASSES, Scheme
 
 
 def _demand(holds: Any, part: str) -> None:
@@ -93,7 +93,7 @@ def _check_classes(model: Any) -> None:
 
 def check_table_model(model: Any) -> None:
     """For `AutoSVM`, whose estimator has been checked by itself."""
-    from widemargin.estimators.table_values import Kind  # it needs Polars, which plain estimators do without
+    from widemargin.tables.values import Kind  # it needs Polars, which plain estimators do without
 
     steps, estimator = model.preprocessor_, model.estimator_
     if hasattr(steps, "spreads"):

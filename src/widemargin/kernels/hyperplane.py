@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.computed import TiledGram
 from widemargin.kernels.gram import Strip
 from widemargin.kernels.layout import Rows
 from widemargin.kernels.packing import Matrix
-from widemargin.kernels.tiled import TiledGram
 from widemargin.kernels.tiles import Packed
 from widemargin.runtime.compiler import Array, compiled, inlined, summing
 from widemargin.runtime.sums import two_sum

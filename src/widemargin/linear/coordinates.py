@@ -5,7 +5,7 @@ A free intercept is handled as a penalised one whose penalty is re-centred on it
 
 import numpy as np
 
-from widemargin.kernels.design import Design
+from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss
 from widemargin.runtime.compiler import Array
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.kernels.design import Design, Stored
+from widemargin.linear.design import Design, Stored
 from widemargin.linear.losses import Loss
 from widemargin.runtime.compiler import Array, compiled, inlined
 

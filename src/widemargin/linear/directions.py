@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.design import Design, cholesky_solver
+from widemargin.linear.design import Design, cholesky_solver
 from widemargin.linear.losses import Loss
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW

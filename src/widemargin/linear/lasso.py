@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.kernels.design import Design, cholesky_solver
+from widemargin.linear.design import Design, cholesky_solver
 from widemargin.runtime.compiler import Array, compiled
 
 MOST_FEATURES = 2000

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from widemargin.kernels.design import Design, Stored
+from widemargin.linear.design import Design, Stored
 from widemargin.runtime.compiler import Array, inlined, summing
 from widemargin.runtime.lanes import prefetch
 

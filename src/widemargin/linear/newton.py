@@ -11,15 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.kernels.design import Design
 from widemargin.linear.coordinates import Coordinates
+from widemargin.linear.design import Design
 from widemargin.linear.directions import Directions
 from widemargin.linear.lasso import lasso_step
 from widemargin.linear.losses import Loss
-from widemargin.qp.problem import Stop
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 
 TINY = 2**14  # values in X: so few that going far past the tolerance costs next to nothing
 MOST_IDLE_STEPS = 6

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.kernels.design import Design, cholesky_solver
+from widemargin.linear.design import Design, cholesky_solver
 from widemargin.runtime.compiler import Array
 
 MOST_STEPS = 200

@@ -10,22 +10,12 @@ a greater slope than one that can fall. The greatest such difference is the *vio
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 
 from widemargin.runtime.compiler import Array, compiled, inlined
+from widemargin.runtime.job import Stop
 from widemargin.runtime.sums import two_sum
-
-
-class Stop(StrEnum):
-    """Why the solver returned."""
-
-    CONVERGED = "converged"
-    MAX_ITER = "max_iter"
-    MAX_TIME = "max_time"
-    PRECISION = "precision"  # float64 cannot reach the tolerance
-    UNBOUNDED = "unbounded"  # a variable without a bound went past the problem's `reach`
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from widemargin.kernels.design import Design
 from widemargin.kernels.factor import block_factor, narrow_factor
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import Matrix
+from widemargin.linear.design import Design
 from widemargin.qp.interior_point import interior_point
 from widemargin.qp.problem import Problem
 from widemargin.qp.working_set import WORST, extremes, select

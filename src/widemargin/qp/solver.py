@@ -9,14 +9,14 @@ from widemargin.kernels.gram import COSTLY, Gram
 from widemargin.qp.certificate import Auditor, multipliers_and_gap
 from widemargin.qp.levelling import MOST_FREE, level, steps_to_repay
 from widemargin.qp.neighbourhood import Neighbourhoods
-from widemargin.qp.problem import Problem, Solution, Stop
+from widemargin.qp.problem import Problem, Solution
 from widemargin.qp.second_order import SecondOrder
 from widemargin.qp.shrinking import ActiveSet
 from widemargin.qp.smo import solve_block, subtract_rows
 from widemargin.qp.working_set import BY_PULL, chances_after, extremes, select
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 
 TINY = 256  # rows: so few that float64 throughout, and going far past the tolerance, cost next to nothing
 BLOCK = 1024  # variables in a block: larger ones save few rounds, and SMO on them leaves the second-level cache

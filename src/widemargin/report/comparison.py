@@ -12,11 +12,7 @@ from rich.console import Console
 from rich.progress import track
 from sklearn.base import clone
 
-from widemargin.estimators.frames import as_frame, match_name, typed
-from widemargin.estimators.metrics import classification_metrics
-from widemargin.estimators.path import regularization_path
-from widemargin.estimators.preprocessing import TablePreprocessor
-from widemargin.estimators.roles import identifiers
+from widemargin.auto.metrics import classification_metrics
 from widemargin.report import metrics, permutation
 from widemargin.report.contenders import NAMES, Contenders
 from widemargin.report.folds import RARE, check_sizes, classes_of, possible_folds, sample, splits
@@ -24,6 +20,10 @@ from widemargin.report.results import Comparison, Trial
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.text import quoted
+from widemargin.selection.path import regularization_path
+from widemargin.tables.frames import as_frame, match_name, typed
+from widemargin.tables.preprocessing import TablePreprocessor
+from widemargin.tables.roles import identifiers
 
 SMALL = 1000  # rows: up to here folds are noisy and cheap, so there are more of them
 

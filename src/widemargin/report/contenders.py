@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from widemargin.estimators.cv import SVCCV
 from widemargin.report import metrics
 from widemargin.report.folds import Split
 from widemargin.runtime.compiler import Array
+from widemargin.selection.cv import SVCCV
 
 LINEAR, POLYNOMIAL, RBF = SVMS = "Linear SVM", "Polynomial SVM", "RBF SVM"
 LDA, LOGISTIC = "LDA", "Logistic regression"

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.model_selection import RepeatedStratifiedKFold
 
 from widemargin.estimators.labels import encode_labels
-from widemargin.estimators.roles import task_of
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import quoted
+from widemargin.tables.roles import task_of
 
 MOST_CLASSES = 50
 FEWEST_ROWS = 3  # of a class: one to hold out, and two to tune on

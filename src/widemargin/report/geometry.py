@@ -15,9 +15,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin.estimators.labels import known_labels
+from widemargin.model.multiclass import Scheme
 from widemargin.report.style import COLOURS, INK, LITERAL, all_shown, axes, colour, legend, shown
 from widemargin.runtime.compiler import Array
-from widemargin.training.multiclass import Scheme
 
 MOST_CLASSES = 2 * len(COLOURS)
 _MARKERS = "os^DvPX"  # a count prime to that of the colours, so that no two classes look alike

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 import numpy as np
 from sklearn.feature_selection import f_classif
 
-from widemargin.estimators.preprocessing import TablePreprocessor
 from widemargin.runtime.compiler import Array
+from widemargin.tables.preprocessing import TablePreprocessor
 
 MOST_COLUMNS = 100  # each takes a prediction, whose cost also grows with the columns
 

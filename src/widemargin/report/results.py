@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.formats.atomic import StrPath, replacing
 from widemargin.report.contenders import RBF, SVMS
 from widemargin.report.significance import LEVEL, Estimate, paired_p_values
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import printable
+from widemargin.storage.atomic import StrPath, replacing
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 from rich.cells import cell_len
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin.estimators.catalog import usable_parameters
-from widemargin.estimators.preprocessing import CategoryColumn
-from widemargin.formats.model_input import plain_estimator, table_steps
-from widemargin.formats.predictions import class_names
+from widemargin.auto.catalog import usable_parameters
+from widemargin.auto.model_input import plain_estimator, table_steps
+from widemargin.auto.predictions import class_names
 from widemargin.runtime.text import printable
+from widemargin.tables.preprocessing import CategoryColumn
 
 _PARAMETERS = ("kernel", "C", "nu", "budget", "gamma", "epsilon", "degree", "coef0", "n_components", "class_weight")
 _METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}

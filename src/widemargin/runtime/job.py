@@ -4,11 +4,22 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
 
 from widemargin.runtime.memory import MEGABYTE, default_budget
 from widemargin.runtime.threads import Workers
+
+
+class Stop(StrEnum):
+    """Why the solver returned."""
+
+    CONVERGED = "converged"
+    MAX_ITER = "max_iter"
+    MAX_TIME = "max_time"
+    PRECISION = "precision"  # float64 cannot reach the tolerance
+    UNBOUNDED = "unbounded"  # a variable without a bound went past the problem's `reach`
 
 
 class Job:

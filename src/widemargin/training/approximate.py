@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from widemargin.kernels.landmarks import LandmarkDesign
+from widemargin.linear.landmarks import LandmarkDesign
 from widemargin.linear.losses import MarginLoss
 from widemargin.linear.newton import Penalty
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.threads import serial_blas
-from widemargin.training.calibration import IDENTITY
 from widemargin.training.formulations import Formulation, Task, Tube, spread
 from widemargin.training.linear_models import LinearTrainer
 from widemargin.training.machine import Machine
@@ -70,7 +69,7 @@ def train_on_landmarks(
             gap=fit.gap,
             steps=fit.steps,
             stop=fit.stop,
-            sigmoid=linear.calibrate(loss, fit, task.targets[None], task.weights, seed)[0] if calibrated else IDENTITY,
+            held_out=linear.held_out(loss, fit, task.targets[None], seed)[0] if calibrated else None,
         )
 
     with serial_blas():

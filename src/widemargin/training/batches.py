@@ -13,7 +13,7 @@ from widemargin.qp.batch import MASS, MULTIPLIER, UNIT, VIOLATION, Squares, Vari
 from widemargin.qp.solver import MARGIN
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
-from widemargin.training.calibration import FOLD_TOLERANCE, FOLDS, fitted_sigmoid, fold_numbers
+from widemargin.training.calibration import FOLD_TOLERANCE, FOLDS, fold_numbers
 from widemargin.training.formulations import Task
 from widemargin.training.machine import Machine, margin_of
 
@@ -58,7 +58,7 @@ class Batch:
                 own = slice(*ends)
                 scores = self._targets[own] - self._slopes[:, own] + self._reports[:, index, MULTIPLIER, None]
                 held_out = scores[1 + folds[own], np.arange(scores.shape[1])]
-                machine.sigmoid = fitted_sigmoid(held_out, scores[0], self._targets[own], self._weights[own])
+                machine.held_out = np.where(folds[own] < 0, np.nan, held_out)
         return machines
 
     def climb(self, weights: Sequence[Array], Cs: Sequence[float], tolerance: float) -> list[list[Machine]]:

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from widemargin.kernels.gram import Gram
-from widemargin.qp.problem import Problem, Stop
+from widemargin.qp.problem import Problem
 from widemargin.qp.solver import Solver
 from widemargin.runtime.errors import NotSeparableError
+from widemargin.runtime.job import Stop
 from widemargin.training.formulations import Fit, Formulation, SoftMargin, Task
 
 STRIDE = math.log(10)

@@ -13,7 +13,6 @@ from widemargin.training.formulations import Fit, Task
 FOLDS = 5
 FOLD_TOLERANCE = 0.1  # of the margin: the scores need be no better than the sigmoid's two parameters can use
 ENOUGH_ROWS, ENOUGH_OF_EACH = 2000, 250  # once so many are scored, more folds no longer change those parameters
-LEAST_PROBABILITY = 1e-7
 
 
 Sigmoid = tuple[float, float]
@@ -26,7 +25,7 @@ IDENTITY = (1.0, 0.0)
 class Calibration:
     seed: int | None
 
-    def __call__(self, task: Task, fit: Fit) -> Sigmoid:
+    def __call__(self, task: Task, fit: Fit) -> Array:
         """A fold is the solved problem with some weights at zero: it starts near its answer, and scores them free."""
 
         def scores(its_task: Task, solver: Solver, multipliers: Array) -> Array:
@@ -38,8 +37,7 @@ class Calibration:
             solver = fit.solver.branch(fit.formulation.problem(rest, fit.solver.gram))
             return scores(rest, solver, solver.estimate(FOLD_TOLERANCE * fit.unit))
 
-        trained = scores(task, fit.solver, fit.solution.multipliers)
-        return cross_validated_sigmoids(trained, task.targets[None], task.weights, without, self.seed)[0]
+        return np.asarray(held_out_scores(task.targets[None], task.weights, without, self.seed)[0])
 
 
 def fold_numbers(size: int, seed: int | None) -> Array:
@@ -48,14 +46,13 @@ def fold_numbers(size: int, seed: int | None) -> Array:
     return order % FOLDS if size > 1 else np.full(size, -1)
 
 
-def cross_validated_sigmoids(
-    trained: Array,
+def held_out_scores(
     signs: Array,
     weights: Array,
     without: Callable[[Array], Array],
     seed: int | None,
     keys: Array | None = None,
-) -> list[Sigmoid]:
+) -> Array:
     """`trained` and `signs` are problems by rows; `without(mask)` gives the scores of a fit that left those rows out.
 
     Rows with equal `keys` are copies, and are held out together.
@@ -67,27 +64,20 @@ def cross_validated_sigmoids(
         ranks = np.arange(rows.size) if keys is None else np.unique_inverse(keys[rows]).inverse_indices
         sizes.append(size := int(ranks.max(initial=-1)) + 1)
         folds[rows] = fold_numbers(size, seed)[ranks]
-    scores, scored = trained.copy(), (folds < 0) & (weights > 0)
+    scores = np.full(signs.shape, np.nan)
     for fold in range(folds.max() + 1):
         held = folds == fold
         np.copyto(scores, without(held), where=held)
-        scored |= held
         share = (fold + 1) / FOLDS
         if share * sum(sizes) >= ENOUGH_ROWS and share * min(sizes) >= ENOUGH_OF_EACH:
             break
-    return [
-        fitted_sigmoid(held_out, in_sample, targets, weights, scored)
-        for held_out, in_sample, targets in zip(scores, trained, signs, strict=True)
-    ]
+    return scores
 
 
-def fitted_sigmoid(
-    held_out: Array, in_sample: Array, targets: Array, weights: Array, scored: Array | slice = slice(None)
-) -> Sigmoid:
-    slope, offset = fit_sigmoid(held_out[scored], targets[scored], weights[scored])
-    if not slope > 0:  # on few rows, holding some out tips the intercept against them and inverts the scores
-        slope, offset = fit_sigmoid(in_sample, targets, weights)
-    return max(slope, 1e-12), offset
+def fitted_sigmoid(scores: Array, targets: Array, weights: Array) -> Sigmoid:
+    scored = ~np.isnan(scores) & (weights > 0)
+    slope, offset = fit_sigmoid(scores[scored], targets[scored], weights[scored]) if scored.any() else IDENTITY
+    return (slope, offset) if slope > 0 else IDENTITY
 
 
 @inlined
@@ -139,18 +129,3 @@ def fit_sigmoid(scores: Array, targets: Array, weights: Array) -> tuple[float, f
         (scores - middle) / size, wanted, weights / (ones + zeros), math.log((ones + 1) / (zeros + 1))
     )
     return slope / size, offset - slope * middle / size
-
-
-def couple(wins: Array, classes: int) -> Array:
-    """Class probabilities p (rows by classes) from r = P(i beats j) (pairs by rows).
-
-    They minimise Σ (rⱼᵢ pᵢ - rᵢⱼ pⱼ)² = pᵀQp with Σ p = 1, so p is proportional to (Q + 11ᵀ)⁻¹ 1.
-    """
-    first, second = np.triu_indices(classes, 1)
-    beats = np.zeros((wins.shape[1], classes, classes))
-    beats[:, first, second] = np.clip(wins.T, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    beats[:, second, first] = 1 - beats[:, first, second]
-    matrix = 1 - beats * beats.transpose(0, 2, 1)
-    matrix[:, np.arange(classes), np.arange(classes)] += (beats**2).sum(axis=1)
-    probabilities = np.maximum(np.linalg.solve(matrix, np.ones(classes)), 1e-16)
-    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))

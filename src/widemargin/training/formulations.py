@@ -18,10 +18,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.kernels.gram import Gram
-from widemargin.qp.problem import Problem, Solution, Stop
+from widemargin.qp.problem import Problem, Solution
 from widemargin.qp.solver import Solver
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import NotSeparableError
+from widemargin.runtime.job import Stop
 
 SIGNS = np.array([[1.0], [-1.0]])  # regression's two layers: above the tube, and below
 

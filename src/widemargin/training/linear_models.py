@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.kernels.design import Design
+from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss
 from widemargin.linear.newton import LinearFit, Newton, Penalty
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.runtime.threads import serial_blas
-from widemargin.training.calibration import Sigmoid, cross_validated_sigmoids
+from widemargin.training.calibration import held_out_scores
 
 FOLD_TOLERANCE = 1e-2
 
@@ -41,10 +41,8 @@ class LinearTrainer:
         self.job.report(solver, 1.0)
         return fit
 
-    def calibrate(
-        self, loss: Loss, fit: LinearFit, signs: Array, weights: Array, seed: int | None, keys: Array | None = None
-    ) -> list[Sigmoid]:
-        """A sigmoid for each row of `signs`. Two classes trained jointly have one, on their scores' difference."""
+    def held_out(self, loss: Loss, fit: LinearFit, signs: Array, seed: int | None, keys: Array | None = None) -> Array:
+        """Cross-validated scores for each row of `signs`. Two classes trained jointly give their difference."""
 
         def by_problem(scores: Array) -> Array:
             return scores if len(scores) == len(signs) else np.diff(scores, axis=0)
@@ -55,4 +53,4 @@ class LinearTrainer:
                 solver.is_root = False
                 return by_problem(solver.start(fit.w, fit.units).solve(FOLD_TOLERANCE, self.most_steps).scores)
 
-        return cross_validated_sigmoids(by_problem(fit.scores), signs, weights, without, seed, keys)
+        return held_out_scores(signs, loss.costs, without, seed, keys)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from widemargin.qp.problem import Stop
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.job import Stop
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Machine:
     gap: float = 0.0
     steps: int = 0
     stop: Stop = Stop.CONVERGED
-    sigmoid: tuple[float, float] = (1.0, 0.0)
+    held_out: Array | None = None  # for calibration: each of the task's rows' cross-validated score, or NaN
     seconds: float = 0.0
     normal: Any = None  # with the linear kernel, w as one row
 

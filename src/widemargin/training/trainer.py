@@ -11,20 +11,19 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from widemargin.kernels.device import DeviceGram
+from widemargin.backends.cuda import DeviceGram
+from widemargin.backends.dask.gram import ShardedGram
+from widemargin.kernels.computed import Space, TiledGram
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.hyperplane import LinearGram, normal_vector
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE
-from widemargin.kernels.sharded import ShardedGram
 from widemargin.kernels.stored import CachedGram, PrecomputedGram
 from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, ask, check_matrix, length
-from widemargin.kernels.tiled import Space, TiledGram
-from widemargin.qp.problem import Stop
 from widemargin.qp.solver import BUSY_WHOLE, TINY, WHOLE, Solver
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import IndefiniteKernelWarning
-from widemargin.runtime.job import Job
+from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.threads import serial_blas
 from widemargin.training.batches import Batch
 from widemargin.training.budget import BudgetTooSmallError
@@ -197,7 +196,7 @@ class Trainer:
             gap=scale**2 * solution.gap,
             steps=solution.steps,
             stop=Stop.CONVERGED if violation <= self.tolerance else solution.stop,
-            sigmoid=calibrate(task, fit) if calibrate else (1.0, 0.0),
+            held_out=calibrate(task, fit) if calibrate else None,
             seconds=time.monotonic() - began,
         )
         return self._with_normal(machine, task.rows[used], solution.coefficients[used], scale)

@@ -1,0 +1,1 @@
+"""AutoSVM, and fitting, predicting and evaluating on files."""

@@ -1,0 +1,229 @@
+"""AutoSVM: from a table to a tuned model, with an honest score."""
+
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from rich.console import Console
+from rich.progress import Progress
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.auto.catalog import MODELS, TaskName, stated_task
+from widemargin.auto.examples import Examples, gather_examples
+from widemargin.auto.metrics import classification_metrics, regression_metrics
+from widemargin.auto.recipe import Recipe, write_recipe
+from widemargin.auto.sparse_rows import aligned
+from widemargin.auto.tuning import FOLDS, Split, make_folds
+from widemargin.estimators.base import keep_parameters
+from widemargin.estimators.parameters import available_if
+from widemargin.estimators.soundness import check_table_model
+from widemargin.runtime.compiler import Array
+from widemargin.tables.preprocessing import TablePreprocessor
+
+ENOUGH_HELD_OUT = 2000  # rows: they fix an accuracy to about 0.01, and each further fold costs a whole search
+
+
+def _estimator_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: "estimator_" not in vars(self) or hasattr(self.estimator_, method)
+
+
+class AutoSVM(BaseEstimator):  # type: ignore[misc]
+    """Preprocess a table, choose the task and the parameters, fit, and measure the result on held-out rows.
+
+    Parameters
+    ----------
+    model : {'svc', 'nu-svc', 'max-margin', 'svr', 'nu-svr', 'one-class', ...}, optional
+        By default 'svc' or 'svr', according to the task.
+    task : {'classification', 'regression', 'novelty'}, optional
+        By default, what the model or else the target's values suggest.
+    kernel, C, gamma, class_weight : optional
+        As in the model. A parameter that the model or its kernel cannot use is an error. In regression on scaled
+        features, a C or epsilon that is neither given nor tuned has its default times the target's standard deviation.
+    probability : bool, optional
+        By default a classifier is calibrated, so that it has `predict_proba`.
+    parameters : dict, optional
+        Any other parameters of the model, such as ``{"epsilon": 0.5}``.
+    tune : bool, optional
+        Whether to search for those of C, gamma, epsilon and nu that are not given. By default, only if none is.
+    scoring : str, optional
+        The scikit-learn scorer that the search maximises, in place of accuracy or R2.
+    cv : int, optional
+        The number of outer folds behind `cv_score_`, or 0 for no score. By default there are five, of which a large
+        table runs only enough to hold out 2,000 rows.
+    scale, impute, max_categories, exact_text : optional
+        As in `TablePreprocessor`. A sparse matrix is only scaled: by default to ranges of 1, unless it lies in [-1, 1].
+    drop, keep, categorical : collection of str
+        Columns to leave out; to use although they look like identifiers; and to treat as categories.
+    random_state : int or None, default=0
+        Draws the folds.
+    n_jobs : int, optional
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    task_, model_ : str
+    preprocessor_ : TablePreprocessor or SparseScaler
+    estimator_ : estimator
+        The fitted model, which takes the preprocessor's output.
+    best_params_ : dict
+        What the search chose; empty if there was none.
+    set_aside_ : dict
+        The columns not used, each with the reason.
+    cv_score_ : float
+        Held-out accuracy or R2, or NaN. Each fold repeats the preprocessing and the search without its held-out rows.
+    validation_ : dict
+        That score among other metrics, with the numbers of rows and folds.
+    classes_ : ndarray
+        For classification.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        task: TaskName | None = None,
+        kernel: str | None = None,
+        C: float | None = None,
+        gamma: float | str | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool | None = None,
+        parameters: dict[str, Any] | None = None,
+        tune: bool | None = None,
+        scoring: str | None = None,
+        cv: int | None = None,
+        scale: str | None = None,
+        impute: str | None = None,
+        max_categories: int | None = None,
+        exact_text: bool = False,
+        drop: Collection[str] = (),
+        keep: Collection[str] = (),
+        categorical: Collection[str] = (),
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        keep_parameters(self, locals())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model. If this fails or is interrupted, the last fit stands.
+
+        Parameters
+        ----------
+        X : pandas or Polars frame, array, or sparse matrix
+        y : array-like of shape (n_samples,), or str
+            The target, or the name of its column in X. Rows where it is missing are left out, with a warning.
+        """
+        if self.cv is not None and (not isinstance(self.cv, int | np.integer) or self.cv < 0 or self.cv == 1):
+            raise ValueError(f"cv must be 0, or a number of folds from 2 up. Got {self.cv!r}.")
+        examples = gather_examples(
+            X, y, stated_task(self.model, self.task), self.drop, self.keep, self.categorical, self.exact_text
+        )
+        recipe, folds = write_recipe(self.get_params(), examples), self._folds(examples)
+        with Progress(console=Console(stderr=True), transient=True, disable=not self.verbose) as bar:
+            work = bar.add_task("Tuning" if recipe.free else "Fitting", total=1 + len(folds))
+            fitted = recipe.fit(examples.X, examples.y)
+            if recipe.free and not fitted.chosen:
+                warnings.warn("There are too few rows to tune on, so the parameters have their defaults.", stacklevel=2)
+            bar.update(work, advance=1, description="Cross-validating")
+            validation = _validate(recipe, examples, folds, lambda: bar.advance(work))
+        # Nothing below can fail, so a model is never half replaced.
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.task_, self.model_, self.target_name_ = examples.task, recipe.model, examples.target_name
+        self.preprocessor_, self.estimator_, self.best_params_ = fitted
+        self.validation_, self.n_features_in_ = validation, examples.width
+        used = getattr(self.preprocessor_, "kinds_", {})
+        constant = [name for name in getattr(examples.X, "columns", ()) if name not in used]
+        self.set_aside_ = examples.set_aside | dict.fromkeys(constant, "constant")
+        if examples.names is not None:
+            self.preprocessor_.feature_names_in_ = np.array(examples.names, object)  # an array has all the columns
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = self.preprocessor_.feature_names_in_
+        if examples.classes is not None:
+            self.classes_ = examples.classes
+        return self
+
+    def _folds(self, examples: Examples) -> list[Split]:
+        if examples.task == "novelty":
+            if self.cv:
+                raise ValueError("Novelty detection has no target to cross-validate against.")
+            return []
+        count = FOLDS if self.cv is None else self.cv
+        folds = make_folds(examples.y, examples.task == "classification", count, self.random_state)
+        if self.cv and len(folds) < self.cv:
+            raise ValueError(f"There are too few rows, or too few in each class, for {self.cv} folds.")
+        return folds if self.cv or not folds else folds[: -(-ENOUGH_HELD_OUT // len(folds[0][1]))]
+
+    def _call(self, method: str, X: Any) -> Array:
+        check_is_fitted(self)
+        estimator, X = self.estimator_, self.preprocessor_.transform(X)
+        if scipy.sparse.issparse(X):
+            estimator, X = aligned(estimator, X)
+        return np.asarray(getattr(estimator, method)(X))
+
+    def predict(self, X: Any) -> Array:
+        """The label or value of each row; for novelty detection, -1 for an outlier and otherwise +1."""
+        predicted = self._call("predict", X)
+        if self.task_ != "classification":
+            return predicted
+        return np.asarray(self.classes_[np.searchsorted(self.estimator_.classes_, predicted)])
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class, in the order of `classes_`."""
+        return self._call("predict_proba", X)
+
+    @available_if(_estimator_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """That of `estimator_`."""
+        return self._call("decision_function", X)
+
+    def score(self, X: Any, y: Any) -> float:
+        """Accuracy, or for regression R2. `y` may be the name of a column of X."""
+        predicted, y = self.predict(X), np.asarray(X[y] if isinstance(y, str) else y).reshape(-1)
+        return float(r2_score(y, predicted) if self.task_ == "regression" else np.mean(y == predicted))
+
+    @property
+    def cv_score_(self) -> float:
+        score = self.validation_.get("accuracy", self.validation_.get("r2"))
+        return np.nan if score is None else float(score)
+
+    def _check_state(self) -> None:
+        check_table_model(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        task = vars(self).get("task_", self.task or (MODELS[self.model].task if self.model in MODELS else None))
+        tags.input_tags = TablePreprocessor().__sklearn_tags__().input_tags
+        tags.input_tags.sparse, tags.target_tags.required = True, task != "novelty"
+        if task == "classification":
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        elif task == "regression":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def _validate(recipe: Recipe, examples: Examples, folds: list[Split], advance: Callable[[], None]) -> dict[str, Any]:
+    """Follow the whole recipe in each fold, and score all the held-out rows together."""
+    X, y, predictions = examples.X, examples.y, []
+    for train, held_out in folds:
+        try:
+            preprocessor, estimator, _ = recipe.fit(X[train], y[train])
+        except ValueError as error:
+            warnings.warn(f"There is no cross-validated score, as a fold cannot be fitted. {error}", stacklevel=3)
+            return {}
+        predictions.append(estimator.predict(preprocessor.transform(X[held_out])))
+        advance()
+    if not folds:
+        return {}
+    truth, predicted = y[np.concatenate([held_out for _, held_out in folds])], np.concatenate(predictions)
+    if examples.task == "regression":
+        return regression_metrics(truth, predicted) | {"folds": len(folds)}
+    labels = np.unique(y)
+    codes = np.searchsorted(labels, truth), np.searchsorted(labels, predicted)
+    return classification_metrics(*codes, len(labels)) | {"folds": len(folds)}

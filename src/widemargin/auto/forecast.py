@@ -1,0 +1,29 @@
+"""A rough idea of how long an exact fit will take, before it starts."""
+
+from typing import Any
+
+import scipy.sparse
+
+from widemargin.kernels.computed import OUTER_COST
+from widemargin.runtime.threads import thread_count
+
+PASSES = 4  # over the kernel matrix: easy data needs less than one, and hard data over ten
+FEATURES_PER_SECOND = 1e11  # of a dense float32 product, on a typical core
+LONG = 60  # seconds
+
+
+def long_fit_note(estimator: Any, X: Any) -> str | None:
+    """A sentence for the command line, if an exact kernel fit on this machine's processor looks long."""
+    parameters, rows = estimator.get_params(), X.shape[0]
+    if parameters.get("kernel", "linear") == "linear" or parameters.get("n_components") or estimator.device != "cpu":
+        return None
+    stored = X.nnz / max(1, rows) if scipy.sparse.issparse(X) else X.shape[1]
+    seconds = PASSES * rows**2 * (OUTER_COST + stored) / (FEATURES_PER_SECOND * thread_count(estimator.n_jobs))
+    if min(seconds, estimator.max_time or seconds) < LONG:
+        return None
+    length = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
+    option = "--n-components 2000" + ("" if "n_components" in parameters else ", with the model svc or svr,")
+    return (
+        f"each exact fit on {rows:,} rows may take about {length}, give or take a factor of five; "
+        f"{option} trains an approximate model in time that grows only in step with the rows"
+    )

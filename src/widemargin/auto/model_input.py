@@ -1,0 +1,92 @@
+"""A data file of any size, in batches that a fitted model can score."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from widemargin.auto.estimator import AutoSVM
+from widemargin.auto.sparse_rows import aligned
+from widemargin.interop.libsvm.data import iter_libsvm
+from widemargin.storage.atomic import StrPath
+from widemargin.storage.streams import quoted, refusal
+from widemargin.tables.files import DETECT, Kind, TableOptions, iter_table
+from widemargin.tables.preprocessing import TablePreprocessor
+
+_DENSE_CELLS = 2**22
+
+
+class Batch(NamedTuple):
+    """``model.predict(X)`` works. The model is the caller's, or one that stands in for it on these rows."""
+
+    model: Any
+    X: Any
+    extras: pl.DataFrame
+
+
+def table_steps(model: Any) -> TablePreprocessor | None:
+    steps = getattr(model, "preprocessor_", None)
+    return steps if isinstance(steps, TablePreprocessor) else None
+
+
+def plain_estimator(model: Any) -> Any:
+    """The estimator inside an `AutoSVM` or a search."""
+    return getattr(model, "estimator_", getattr(model, "best_estimator_", model))
+
+
+def libsvm_batches(model: Any, path: StrPath, first_index: int | None = None, labels: bool = True) -> Iterator[Batch]:
+    """Features are numbered as stated, or as in training, or else from 1 unless the file has an index 0."""
+    if hasattr(model, "feature_names_in_"):
+        raise refusal(path, "this is LIBSVM data, but the model was trained on a table with named columns")
+    if first_index is None:
+        first_index = getattr(model, "first_index_", None)
+    if first_index is None:
+        first_index = int(all(X.indices.all() for X, _ in iter_libsvm(path, first_index=0)))
+    width, plain = model.n_features_in_, plain_estimator(model)
+    dense = table_steps(model) or not hasattr(getattr(plain, "support_vectors_", None), "indptr")
+    for rows, y in iter_libsvm(path, width, first_index=first_index):
+        step = max(1, _DENSE_CELLS // width) if dense else len(y)
+        for start in range(0, len(y), step):
+            X, extras = rows[start : start + step], pl.DataFrame({"label": y[start : start + step]} if labels else {})
+            if table_steps(model):  # which uses no column that training lacked
+                yield Batch(model, X[:, :width].toarray(), extras)
+            else:
+                scorer, X = (model, X) if isinstance(model, AutoSVM) else aligned(plain, X)
+                yield Batch(scorer, X, extras)
+
+
+def table_batches(
+    model: Any, path: StrPath, extras: Mapping[str, Kind], options: TableOptions = DETECT
+) -> Iterator[Batch]:
+    """Columns are matched by name. A model that knows no names takes all but the `extras`, in order."""
+    steps, named = table_steps(model), hasattr(model, "feature_names_in_")
+    kinds: dict[str, Kind] = {}
+    if named:
+        kinds = (
+            getattr(model, "file_kinds_", steps.kinds_) if steps else dict.fromkeys(model.feature_names_in_, "number")
+        )
+    usual_decimal, done = getattr(model, "file_decimal_", None), 0
+    for table in iter_table(path, {**extras, **kinds}, others=not named, options=options, usual_decimal=usual_decimal):
+        X = table.frame.select(pl.selectors.by_name(list(kinds))) if named else table.frame.drop(extras)
+        if not named and X.width != model.n_features_in_:
+            cause = (
+                f"the model knows no column names and takes {model.n_features_in_} features, but there are {X.width}"
+            )
+            raise refusal(path, f"{cause}; name any others with --copy or --target")
+        if steps is None:
+            _check_numbers(X, path, done)
+        elif not named:
+            X.columns = list(steps.feature_names_in_)
+        yield Batch(
+            model, X if named or steps else X.to_numpy(), table.frame.select(pl.selectors.by_name(list(extras)))
+        )
+        done += X.height
+
+
+def _check_numbers(X: pl.DataFrame, path: StrPath, rows_before: int) -> None:
+    for column in X:
+        if column.dtype != pl.Float64:
+            raise refusal(path, f"column {quoted(column.name)} is not numbers, and this model takes nothing else")
+        if column.has_nulls():
+            place = f"data row {rows_before + column.is_null().arg_true()[0] + 1}, column {quoted(column.name)}"
+            raise refusal(path, "the cell is empty, and this model has no preprocessing to fill it", place)

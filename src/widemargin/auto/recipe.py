@@ -1,0 +1,89 @@
+"""Everything that `AutoSVM` learns from rows, as one procedure that a fold can repeat."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import clone
+
+from widemargin.auto.catalog import MODELS, build, default_model, usable_parameters
+from widemargin.auto.examples import Examples
+from widemargin.auto.sparse_rows import SparseScaler
+from widemargin.auto.tuning import fit_tuned
+from widemargin.kernels.kernel import ON_HISTOGRAMS
+from widemargin.runtime.compiler import Array
+from widemargin.tables.preprocessing import SCALES, TablePreprocessor
+
+SEARCHABLE = ("C", "gamma", "epsilon", "nu", "budget")
+
+
+class Fitted(NamedTuple):
+    preprocessor: Any
+    estimator: Any
+    chosen: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str
+    estimator: Any
+    free: list[str]  # the parameters to search for
+    relative: list[str]  # those whose defaults suit a target of variance 1
+    preprocessor: TablePreprocessor
+    scoring: Any
+    seed: int | None
+
+    def fit(self, X: Any, y: Array) -> Fitted:
+        if scipy.sparse.issparse(X):
+            preprocessor = SparseScaler.learn(X, self.preprocessor.scale)
+        else:
+            preprocessor = clone(self.preprocessor).fit(X)
+        features, entry = preprocessor.transform(X), MODELS[self.model]
+        scaled = {name: getattr(self.estimator, name) * (float(y.std()) or 1.0) for name in self.relative}
+        estimator = clone(self.estimator).set_params(**scaled)
+        return Fitted(preprocessor, *fit_tuned(entry, estimator, self.free, features, y, self.scoring, self.seed))
+
+
+def write_recipe(settings: dict[str, Any], examples: Examples) -> Recipe:
+    """The recipe for `AutoSVM`'s parameters. One that would have no effect is an error."""
+    model = settings["model"] or default_model(examples.task)
+    given = _stated(settings, "kernel", "C", "gamma", "class_weight", "probability", "n_jobs")
+    if twice := given.keys() & (settings["parameters"] or {}).keys():
+        raise ValueError(f"{twice.pop()} is given twice: by itself, and in parameters.")
+    given |= settings["parameters"] or {}
+    if isinstance(weights := given.get("class_weight"), dict) and examples.classes is not None:
+        labels = dict(zip(examples.classes.tolist(), np.unique(examples.y).tolist(), strict=True))
+        if unknown := [label for label in weights if label not in labels]:
+            raise ValueError(f"class_weight names {unknown[0]!r}, which is not a class.")
+        given["class_weight"] = {labels[label]: weight for label, weight in weights.items()}
+    usable = usable_parameters(estimator := build(model, given))
+    if "probability" in usable and "probability" not in given:
+        estimator.set_params(probability=True)
+
+    tune = not given.keys() & SEARCHABLE if settings["tune"] is None else settings["tune"]
+    free = [name for name in MODELS[model].tuned if tune and name in usable and name not in given]
+    if not free and (settings["tune"] or settings["scoring"] is not None):
+        option = "tune" if settings["tune"] else "scoring"
+        raise ValueError(f"{option} has no effect, since {model} is left no parameter to search for.")
+    steps = _preprocessor(settings, examples.X, usable)
+    in_units = ("C", "epsilon") if examples.task == "regression" and steps.scale != "none" else ()
+    relative = [name for name in in_units if name in usable and name not in given]
+    return Recipe(model, estimator, free, relative, steps, settings["scoring"], settings["random_state"])
+
+
+def _preprocessor(settings: dict[str, Any], X: Any, parameters: dict[str, Any]) -> TablePreprocessor:
+    choices = _stated(settings, "scale", "impute", "max_categories")
+    if choices.get("scale", "none") not in SCALES:
+        raise ValueError(f"scale must be one of {SCALES}. Got {choices['scale']!r}.")
+    if parameters.get("kernel") in ON_HISTOGRAMS:  # centring would make counts negative
+        choices.setdefault("scale", "none")
+    if scipy.sparse.issparse(X):
+        if idle := sorted(choices.keys() - {"scale"}):
+            raise ValueError(f"{idle[0]} is for tables; sparse rows have no gaps and no categories.")
+        choices.setdefault("scale", "none" if np.abs(X.data).max(initial=0) <= 1 else "minmax")
+    return TablePreprocessor(**choices, exact_text=settings["exact_text"])
+
+
+def _stated(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: settings[name] for name in names if settings[name] is not None}

@@ -1,0 +1,1 @@
+"""Training on a Dask cluster. Dask itself is imported only when a cluster is used."""

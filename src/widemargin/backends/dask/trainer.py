@@ -1,0 +1,109 @@
+"""Training on a Dask cluster: many problems go to the workers whole, and one large problem is split by rows."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Any
+from uuid import uuid4
+
+from widemargin.backends.dask.cluster import result_of, withdraw, worker_job, worker_threads
+from widemargin.backends.dask.gram import ShardedGram
+from widemargin.backends.dask.shards import Shards
+from widemargin.kernels.computed import TiledGram
+from widemargin.kernels.kernel import Kernel
+from widemargin.runtime.compiler import Array
+from widemargin.training.budget import BudgetTooSmallError
+from widemargin.training.calibration import Calibration
+from widemargin.training.formulations import Formulation, Task
+from widemargin.training.machine import Machine
+from widemargin.training.trainer import Earlier, Trainer, Work, make_gram
+
+WORTH_SPLITTING = 20_000  # rows: with fewer, a product takes less time than a round trip
+BATCHES_PER_THREAD = 4  # more would even the load further, but each lays the rows out again
+
+
+@dataclass
+class SharedData:
+    """What `make_gram` needs, copied to every worker when first used."""
+
+    client: Any
+    kernel: Kernel
+    X: Any
+    rows: Array
+    centred: bool
+
+    @cached_property
+    def sent(self) -> Any:
+        return self.client.scatter([(self.X, self.rows, self.centred)], broadcast=True, hash=False)[0]
+
+
+def _run_batch(
+    works: Sequence[tuple[Kernel, Work]],
+    limits: tuple[float, float, bool],
+    cache_size: float | None,
+    deadline: float,
+    data: tuple[Any, Array, bool],
+) -> list[Any]:
+    """On one of a worker's threads. The deadline is by the wall clock, since a batch may wait for its turn."""
+    with worker_job(1, cache_size, deadline - time.time()) as job:
+        trainer = cache(lambda kernel: Trainer(make_gram(kernel, *data, job), job, *limits))
+        return [work(trainer(kernel)) for kernel, work in works]
+
+
+def _train_one(
+    formulation: Formulation, task: Task, start: Any, calibrate: Calibration | None, trainer: Trainer
+) -> Machine | BudgetTooSmallError:
+    try:
+        return trainer.train(formulation, [task], lambda *_: start, calibrate)[0]
+    except BudgetTooSmallError as refusal:
+        return refusal
+
+
+@dataclass(frozen=True)
+class ClusterTrainer(Trainer):
+    """For data that the client holds. A worker that is lost costs only its unfinished problems, which others redo."""
+
+    data: SharedData = field(kw_only=True)
+
+    def train(
+        self,
+        formulation: Formulation,
+        tasks: Sequence[Task],
+        earlier: Earlier | None = None,
+        calibrate: Calibration | None = None,
+    ) -> list[Machine]:
+        gram, client = self.gram, self.data.client
+        large = min((task.rows.size for task in tasks), default=0) >= WORTH_SPLITTING
+        if large and type(gram) is TiledGram and (len(tasks) == 1 or 2 * len(tasks) <= len(worker_threads(client))):
+            split = ShardedGram(gram.space, Shards(self.data.X, client, self.job), self.job)
+            return Trainer(split, self.job, *self._limits).train(formulation, tasks, earlier, calibrate)
+        formulation.check(tasks)
+        self.job.expect(len(tasks))
+        starts = [earlier and earlier(index, task) for index, task in enumerate(tasks)]
+        works = [partial(_train_one, formulation, *pair, calibrate) for pair in zip(tasks, starts, strict=True)]
+        return self.accepted(self.run([(self, work) for work in works]))
+
+    @property
+    def _limits(self) -> tuple[float, float, bool]:
+        return self.tolerance, self.most_steps, self.shrinking
+
+    def run(self, works: Sequence[tuple[Trainer, Work]]) -> list[Any]:
+        client, threads = self.data.client, worker_threads(self.data.client).values()
+        named = [
+            (trainer.gram.space.kernel if isinstance(trainer.gram, TiledGram) else self.data.kernel, work)
+            for trainer, work in works
+        ]
+        count = min(len(works), BATCHES_PER_THREAD * sum(threads))
+        settings = (self._limits, self.job.cache_size, time.time() + self.job.time_left())
+        batches = [partial(_run_batch, named[first::count], *settings) for first in range(count)]
+        futures = [client.submit(batch, self.data.sent, key=f"widemargin-{uuid4()}") for batch in batches]
+        results: list[Any] = [None] * len(works)
+        try:
+            for first, future in enumerate(futures):
+                results[first::count] = done = result_of(future, client)
+                for _ in done:
+                    self.job.report(object(), 1.0)
+        finally:
+            withdraw(futures, client)
+        return results

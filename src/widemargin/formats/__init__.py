@@ -1,1 +1,0 @@
-"""Files: models, LIBSVM data and tables."""

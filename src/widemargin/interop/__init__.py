@@ -1,0 +1,1 @@
+"""Other tools' formats and programs: LIBSVM and ONNX."""

@@ -1,0 +1,208 @@
+"""LIBSVM (SVMlight) data files: a row a line, as ``label index:value index:value ...``."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix, vstack
+
+from widemargin.interop.libsvm.scanner import LABEL, LARGEST_INDEX, scan_tokens
+from widemargin.runtime.compiler import Array
+from widemargin.storage.atomic import StrPath
+from widemargin.storage.streams import decoding, open_bytes, open_output, quoted, refusal, whole_lines
+
+_TOKEN = re.compile(rb"[^ \t\n#]+")
+_NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
+_PAIR = re.compile(r"(qid|[+-]?\d++):(.*)", re.ASCII)
+_NEWLINE = b"\n"
+_QUERY = -2  # the index given to a `qid:` token, which only ranking uses
+_VALUES_PER_WRITE = 2**18
+
+
+class LibsvmData(NamedTuple):
+    """A file's rows and labels, and the index (0 or 1) that its first column has in the file."""
+
+    X: csr_matrix
+    y: Array
+    first_index: int
+
+
+def load_libsvm(path: StrPath, n_features: int | None = None, *, first_index: int | None = None) -> LibsvmData:
+    """Read a LIBSVM file, plain or compressed, and tell how its features are numbered.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    n_features : int, optional
+        The least number of columns. A file with larger indices gives a wider matrix: features that training never saw
+        still add to an RBF distance, so they are not dropped here.
+    first_index : {0, 1}, optional
+        The index of the first column. By default it is 0 if the file has an index 0, and otherwise 1. For a test file,
+        pass the training file's, because a file numbered from 0 need not use that index.
+
+    Returns
+    -------
+    LibsvmData
+        Float64 rows with sorted indices, float64 labels, and the first index.
+
+    Raises
+    ------
+    FileFormatError
+        If the file is malformed, has no rows, or has an index 0 although `first_index` is 1.
+    """
+    blocks, labels = zip(*iter_libsvm(path, first_index=first_index or 0), strict=True)
+    for block in blocks:
+        block.resize(block.shape[0], blocks[-1].shape[1])
+    X = vstack(blocks, format="csr")
+    width = X.shape[1]
+    if first_index is None:
+        first_index = int(X.indices.all())
+        X.indices -= first_index
+        width -= first_index
+    X.resize(X.shape[0], max(width, n_features or 1))
+    return LibsvmData(X, np.concatenate(labels), first_index)
+
+
+def read_libsvm(
+    path: StrPath, n_features: int | None = None, *, first_index: int | None = None
+) -> tuple[csr_matrix, Array]:
+    """Read a LIBSVM file's rows and labels.
+
+    Parameters
+    ----------
+    path, n_features, first_index
+        As in `load_libsvm`.
+
+    Returns
+    -------
+    X : csr_matrix
+    y : ndarray
+    """
+    return load_libsvm(path, n_features, first_index=first_index)[:2]
+
+
+def iter_libsvm(
+    path: StrPath, n_features: int | None = None, *, first_index: int = 1, batch_bytes: int = 2**22
+) -> Iterator[tuple[csr_matrix, Array]]:
+    """Read a LIBSVM file of any size in batches.
+
+    Parameters
+    ----------
+    path, n_features, first_index
+        As in `load_libsvm`, except that the first index cannot be discovered from a part of the file.
+    batch_bytes : int
+        About how much text makes a batch.
+
+    Yields
+    ------
+    X : csr_matrix
+        At least one row, and as many columns as the file has needed so far.
+    y : ndarray
+    """
+    if first_index not in (0, 1):
+        raise ValueError(f"first_index must be 0 or 1, not {first_index!r}")
+    width, empty = n_features or 1, True
+    # Only a comment can hold other than ASCII, and there it does no harm.
+    with open_bytes(path) as source, decoding(source, path, errors="replace") as stream:
+        for first_line, text in whole_lines(stream, path, batch_bytes):
+            X, y = parse_rows(text.encode(), path, first_line, first_index, width)
+            if len(y):
+                width, empty = X.shape[1], False
+                yield X, y
+    if empty:
+        raise refusal(path, "the file has no rows of data")
+
+
+def write_libsvm(path: StrPath, X: Any, y: Any, *, first_index: int = 1) -> None:
+    """Write rows and labels atomically, in the fewest digits that read back exactly. Zeros are left out.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file; one named ``.gz``, ``.bz2`` or ``.xz`` is compressed.
+    X : array-like or sparse matrix of shape (n_rows, n_features)
+        Finite values.
+    y : array-like of shape (n_rows,)
+        Finite numbers.
+    first_index : {0, 1}
+        The index of the first column.
+    """
+    import polars as pl  # formats floats several times faster than Python, but reading should not wait for it
+
+    X, y = csr_matrix(X, dtype=np.float64), np.asarray(y, np.float64)
+    if y.shape != X.shape[:1]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has shape {y.shape}")
+    if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
+        raise ValueError("a LIBSVM file cannot hold NaN or infinity")
+    index, number = pl.col("index"), pl.col("number").cast(pl.String).str.strip_suffix(".0")
+    token = pl.when(index == LABEL).then(pl.format("\n{}", number)).otherwise(pl.format(" {}:{}", index, number))
+    step = max(1, _VALUES_PER_WRITE * len(y) // (X.nnz + len(y) + 1))
+    with open_output(path) as stream:
+        for start in range(0, len(y), step):
+            block = X[start : start + step].copy()
+            block.sum_duplicates()
+            block.eliminate_zeros()
+            indices = np.insert(block.indices + first_index, block.indptr[:-1], LABEL)
+            numbers = np.insert(block.data, block.indptr[:-1], y[start : start + step])
+            text = pl.DataFrame({"index": indices, "number": numbers}).select(token.str.join("")).item()
+            stream.write(text[1:].encode() + b"\n")
+
+
+def parse_rows(text: bytes, path: StrPath, first_line: int, first_index: int, width: int) -> tuple[csr_matrix, Array]:
+    """The rows and labels in a block of whole lines."""
+    starts, indices, values = scan_tokens(text)
+
+    def refuse(token: int | np.integer[Any], cause: str) -> Exception:
+        return refusal(path, cause, f"line {first_line + text.count(_NEWLINE, 0, starts[token])}")
+
+    for token in np.flatnonzero(np.isnan(values)):
+        word = next(_TOKEN.finditer(text, starts[token]))[0].decode()
+        try:
+            indices[token], values[token] = _convert_label(word) if indices[token] == LABEL else _convert_pair(word)
+        except ValueError as error:
+            raise refuse(token, str(error)) from None
+    if first_index == 1 and not indices.all():
+        raise refuse(np.argmin(indices != 0), "index 0, but the features (as in training) are numbered from 1")
+
+    labels, features = np.flatnonzero(indices == LABEL), np.flatnonzero(indices >= 0)
+    row_starts = np.append(np.searchsorted(features, labels), len(features))
+    columns = indices[features] - first_index
+    shape = len(labels), max(width, int(columns.max(initial=0)) + 1)
+    X = csr_matrix((values[features], columns, row_starts), shape=shape)
+    X.sum_duplicates()  # sorts too
+    if X.nnz < len(features):
+        row = np.argmax(X.indptr != row_starts) - 1
+        tokens = features[row_starts[row] : row_starts[row + 1]]
+        distinct, counts = np.unique(indices[tokens], return_counts=True)
+        raise refuse(labels[row], f"index {distinct[counts.argmax()]} appears more than once")
+    return X, values[labels]
+
+
+def _convert_label(word: str) -> tuple[int, float]:
+    if _PAIR.fullmatch(word):
+        raise ValueError(f"the line begins with {quoted(word)}, and has no label")
+    if "," in word or ";" in word:
+        raise ValueError(f"the label {quoted(word)} is not one number; is this a CSV file rather than LIBSVM data?")
+    return LABEL, _convert_number(word, "the label")
+
+
+def _convert_pair(word: str) -> tuple[int, float]:
+    if not (pair := _PAIR.fullmatch(word)):
+        raise ValueError(f"expected index:value but found {quoted(word)}; is this a table rather than LIBSVM data?")
+    index, value = pair.groups()
+    if index == "qid":
+        return _QUERY, _convert_number(value, "the qid")
+    if not 0 <= float(index) <= LARGEST_INDEX:
+        raise ValueError(f"index {quoted(index)} is not between 0 and {LARGEST_INDEX}")
+    return int(float(index)), _convert_number(value, f"feature {index[-10:]}'s value")
+
+
+def _convert_number(word: str, role: str) -> float:
+    if not _NUMBER.fullmatch(word):
+        raise ValueError(f"{role} {quoted(word)} is not a number")
+    if not math.isfinite(number := float(word)):
+        raise ValueError(f"{role} {quoted(word)} is not a finite number")
+    return number

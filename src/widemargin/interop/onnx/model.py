@@ -1,0 +1,213 @@
+"""A model as an ONNX graph in float64.
+
+ONNX's own SVM operators work in float32 and have fewer kernels and another tie rule, so the graph is plain arithmetic.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+from onnx import ModelProto, TensorProto, helper
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.auto.model_input import plain_estimator, table_steps
+from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, check_size
+from widemargin.kernels.kernel import Kernel
+from widemargin.model.multiclass import LEAST_PROBABILITY, Scheme
+from widemargin.runtime.compiler import Array
+from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, category_keys
+from widemargin.tables.values import MISSING, tidied
+
+ROWS = "rows"
+_OPERATORS, _IR_VERSION = {"": 18, ML: 3}, 8  # what onnxruntime has read since 1.14
+
+
+def onnx_model(model: Any) -> ModelProto:
+    """The graph, from raw columns (or the matrix X) to `prediction`, and where there are any `scores` and
+    `probabilities`.
+    """
+    check_is_fitted(model)
+    graph, plain = Graph(), plain_estimator(model)
+    scores, problems = _scores(graph, plain, _features(graph, model)), np.size(plain.intercept_)
+    outputs: dict[str, tuple[str, int, list[Any]]]
+    if is_classifier(plain):
+        outputs = _classify(graph, plain, scores, np.asarray(model.classes_))
+    elif is_regressor(plain):
+        outputs = {"prediction": (scores, DOUBLE, [ROWS, problems]) if problems > 1 else _flat(graph, scores)}
+    else:
+        flat = _flat(graph, scores)
+        outputs = {"prediction": (graph.Where(graph.Less(flat[0], 0.0), -1, 1), INT64, [ROWS]), "scores": flat}
+    taken = {item.name for item in graph.inputs}
+    for name, output in outputs.items():
+        while name in taken:  # by a column
+            name += "_"
+        graph.output(name, *output)
+    operators = [helper.make_opsetid(*pair) for pair in _OPERATORS.items()]
+    proto = helper.make_model(
+        graph.finished(type(plain).__name__),
+        opset_imports=operators,
+        ir_version=_IR_VERSION,
+        producer_name="widemargin",
+    )
+    if is_classifier(plain):
+        helper.set_model_props(proto, {"classes": json.dumps(model.classes_.tolist(), default=str)})
+    return proto
+
+
+def _flat(graph: Graph, column: str) -> tuple[str, int, list[Any]]:
+    return graph.Squeeze(column, [1]), DOUBLE, [ROWS]
+
+
+def _features(graph: Graph, model: Any) -> str:
+    if steps := table_steps(model):
+        parts = (_one_hot(graph, c) if isinstance(c, CategoryColumn) else _number(graph, c) for c in steps.columns_)
+        return graph.Concat(*parts, axis=1)
+    X = graph.input("X", DOUBLE, [ROWS, model.n_features_in_])
+    return graph.Div(X, model.preprocessor_.spreads) if hasattr(model, "preprocessor_") else X
+
+
+def _input(graph: Graph, name: str, element: int) -> str:
+    if not name:
+        raise ValueError("an ONNX graph cannot hold an input for a column without a name")
+    return graph.Unsqueeze(graph.input(name, element, [ROWS]), [1])
+
+
+def _number(graph: Graph, column: NumberColumn) -> str:
+    values = _input(graph, column.name, DOUBLE)
+    filled = graph.Where(graph.Equal(values, values), values, column.fill)
+    return graph.Div(graph.Sub(filled, column.centre), column.spread)
+
+
+def _one_hot(graph: Graph, column: CategoryColumn) -> str:
+    """ONNX can fold case only through the host's locales, so the graph lists the spellings instead."""
+    seen = {*column.spellings, *column.categories, *MISSING, "NaN", "NaT"}
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    texts = pl.Series(sorted({case(text) for text in seen for case in cases}))
+    places = {category: place for place, category in enumerate(column.categories)}
+    codes = [places.get(key, -1) for key in category_keys(tidied(texts, "category"), column.exact)]
+    cells = _input(graph, column.name, STRING)
+    found = graph.LabelEncoder(cells, keys_strings=texts.to_list(), values_int64s=codes, default_int64=-1, domain=ML)
+    return graph.Cast(graph.Equal(found, np.arange(len(places))), to=DOUBLE)
+
+
+def _dense(matrix: Any) -> Array:
+    check_size(8 * matrix.shape[0] * matrix.shape[1])
+    return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, np.float64)
+
+
+def _scores(graph: Graph, model: Any, X: str) -> str:
+    """Rows by problems."""
+    intercepts = np.atleast_1d(model.intercept_).astype(np.float64)
+    if hasattr(model, "coef_"):
+        return graph.Add(graph.MatMul(X, _dense(model.coef_.reshape(intercepts.size, -1)).T), intercepts)
+    if model._kernel.name == "callable":
+        raise ValueError("an ONNX graph cannot hold a callable kernel")
+    if not model.support_.size:
+        return graph.Add(graph.MatMul(X, np.zeros((model.n_features_in_, intercepts.size))), intercepts)
+    if model._kernel.name == "precomputed":
+        values = graph.Gather(X, model.support_, axis=1)
+    else:
+        values = _kernel_values(graph, model._kernel, X, _dense(model.support_vectors_))
+    return graph.Add(graph.MatMul(values, _dense(model._weights())), intercepts)
+
+
+def _kernel_values(graph: Graph, kernel: Kernel, X: str, vectors: Array) -> str:
+    """Rows by vectors."""
+    gamma = float(kernel.gamma)
+    if kernel.name in ("poly", "sigmoid"):
+        inner = graph.Add(graph.MatMul(X, gamma * vectors.T), float(kernel.coef0))
+        if kernel.name == "poly":
+            return graph.Pow(inner, float(kernel.degree))
+        return graph.Sub(graph.Mul(_expit(graph, graph.Mul(inner, 2.0)), 2.0), 1.0)
+    if kernel.name == "rbf":
+        centre = vectors.mean(axis=0)  # so that the expanded square does not cancel
+        X, vectors = graph.Sub(X, centre), vectors - centre
+        norms = graph.Add(graph.ReduceSum(graph.Mul(X, X), [1]), (vectors**2).sum(axis=1))
+        return graph.Exp(graph.Mul(graph.Max(graph.Sub(norms, graph.MatMul(X, 2 * vectors.T)), 0.0), -gamma))
+
+    def add_feature(body: Graph, total: str, x: str, z: str) -> str:
+        if kernel.name == "intersection":
+            return body.Add(total, body.Min(x, z))
+        difference = body.Abs(body.Sub(x, z))
+        if kernel.name == "chi2":
+            difference = body.Div(body.Mul(difference, difference), body.Max(body.Add(x, z), 1e-300))
+        return body.Add(total, difference)
+
+    # A feature at a time, or it would take rows x vectors x features of memory.
+    zeros = graph.Expand(graph.Mul(graph.Gather(X, [0], axis=1), 0.0), [1, len(vectors)])
+    total = graph.fold(add_feature, zeros, graph.Unsqueeze(graph.Transpose(X), [2]), vectors.T)
+    return total if kernel.name == "intersection" else graph.Exp(graph.Mul(total, -gamma))
+
+
+def _expit(graph: Graph, values: str) -> str:
+    return graph.Div(1.0, graph.Add(graph.Exp(graph.Min(graph.Neg(values), 700.0)), 1.0))
+
+
+def _classify(graph: Graph, model: Any, scores: str, classes: Array) -> dict[str, tuple[str, int, list[Any]]]:
+    """The same steps as `Scheme`, giving `predict`, `decision_function` (by class) and `predict_proba`."""
+    scheme, sigmoids = getattr(model, "_scheme", Scheme(classes.size, "ovr")), getattr(model, "_sigmoids", None)
+    wide, probabilities = [ROWS, classes.size], None
+    if sigmoids is not None:
+        scores = graph.Add(graph.Mul(scores, sigmoids[:, 0]), sigmoids[:, 1])
+        probabilities = _probabilities(graph, scheme, scores, model._present)
+    if classes.size == 2:
+        by_class, ranking = _flat(graph, scores), graph.Mul(_wins(graph, scheme, scores), [-1.0, 1.0])
+    elif probabilities is not None:
+        by_class, ranking = (graph.Log(graph.Max(probabilities, 1e-300)), DOUBLE, wide), probabilities
+    elif scheme.paired:
+        signs = _dense(scheme.signs(np.arange(classes.size)).T)
+        votes, sums = graph.MatMul(_wins(graph, scheme, scores), signs / 2), graph.MatMul(scores, signs)
+        votes = graph.Add(votes, (classes.size - 1) / 2)
+        ranked = graph.Add(votes, graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0)))
+        by_class, ranking = (ranked, DOUBLE, wide), ranked if model._break_ties else votes
+    else:
+        by_class, ranking = (scores, DOUBLE, wide), scores
+    order = np.asarray(getattr(scheme, "order", range(classes.size)))  # a LIBSVM file's, which decides ties
+    best = graph.ArgMax(graph.Gather(ranking, order, axis=1), axis=1, keepdims=0)
+    element = {"i": INT64, "u": INT64, "f": DOUBLE, "b": TensorProto.BOOL}.get(classes.dtype.kind, STRING)
+    labels = classes.astype(str) if element == STRING else classes
+    outputs = {"prediction": (graph.Gather(labels[order], best), element, [ROWS]), "scores": by_class}
+    return outputs | ({} if probabilities is None else {"probabilities": (probabilities, DOUBLE, wide)})
+
+
+def _wins(graph: Graph, scheme: Scheme, scores: str) -> str:
+    """+1 where a problem's positive class wins, else -1. In a model from LIBSVM, 0 goes to the class listed later."""
+    wins = graph.Greater(scores, 0.0)
+    if hasattr(scheme, "order"):
+        positive, negative = (np.argsort(scheme.order)[side] for side in scheme.sides)
+        wins = graph.Or(wins, graph.And(graph.Equal(scores, 0.0), positive > negative))
+    return graph.Where(wins, 1.0, -1.0)
+
+
+def _probabilities(graph: Graph, scheme: Scheme, log_odds: str, present: Array) -> str:
+    if scheme.classes == 2:
+        return _expit(graph, graph.Mul(log_odds, [-1.0, 1.0]))
+    played = present[scheme.sides[0]] & present[scheme.sides[1]] if scheme.paired else present
+    shares = _expit(graph, graph.Gather(log_odds, np.flatnonzero(played), axis=1))
+    if scheme.paired:
+        shares = _couple(graph, shares, int(present.sum()))
+    return graph.MatMul(graph.Div(shares, graph.ReduceSum(shares, [1])), np.eye(scheme.classes)[present])
+
+
+def _couple(graph: Graph, wins: str, classes: int) -> str:
+    """`calibration.couple`, before it normalises. The matrix is positive definite, so elimination needs no pivoting."""
+    first, second = np.triu_indices(classes, 1)
+    identity, pairs = np.eye(classes), np.zeros((classes, classes), np.int64)
+    pairs[first, second] = pairs[second, first] = np.arange(first.size)
+    upper = np.triu(1 - identity)
+    wins = graph.Min(graph.Max(wins, LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
+    beats = graph.Add(graph.Mul(graph.Gather(wins, pairs, axis=1), upper - upper.T), upper.T)
+    matrix = graph.Sub(1.0, graph.Mul(beats, graph.Transpose(beats, perm=[0, 2, 1])))
+    matrix = graph.Add(matrix, graph.Mul(graph.ReduceSum(graph.Mul(beats, beats), [1]), identity))
+    system = graph.Add(graph.MatMul(matrix, np.eye(classes, classes + 1)), np.eye(classes + 1)[-1])  # ones beside it
+
+    def eliminate(body: Graph, system: str, pick_row: str, pick_column: str) -> str:
+        row, column = body.ReduceSum(body.Mul(system, pick_row), [1]), body.MatMul(system, pick_column)
+        row = body.Div(row, body.MatMul(row, pick_column))
+        return body.Sub(system, body.Mul(body.Sub(column, pick_row), row))
+
+    solved = graph.fold(eliminate, system, identity[:, :, None], np.eye(classes, classes + 1)[:, :, None])
+    return graph.Max(graph.Gather(solved, classes, axis=2), 1e-16)

@@ -1,1 +1,0 @@
-"""What svm-train, svm-predict and svm-scale do, with their files and their printed lines."""

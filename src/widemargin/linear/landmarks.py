@@ -1,0 +1,64 @@
+"""Nyström features: φ(x) = L⁻¹ k(landmarks, x), where L Lᵀ = K[landmarks, landmarks]. They are never stored.
+
+With w = Lᵀα, w·φ(x) = Σ α k(landmark, x) and |w|² = αᵀKα: a linear model on φ is the kernel model whose
+support vectors may only be landmarks.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from widemargin.kernels.factor import pivoted_cholesky, square
+from widemargin.kernels.gram import Gram
+from widemargin.linear.design import Design
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.job import Job
+
+LEAST_PIVOT = 1e-9  # of the largest: a landmark that adds less is dropped
+
+
+class LandmarkDesign(Design):
+    prefers_factor, has_row_gram = True, False
+
+    def __init__(self, gram: Gram, rows: Array, candidates: Array, job: Job) -> None:
+        """`candidates` are positions among the rows. Those that are kept become `chosen`."""
+        matrix = square(gram, rows[candidates])
+        factor, order = pivoted_cholesky(matrix, LEAST_PIVOT * abs(matrix.diagonal().max()))
+        self._gram, self._rows, self.workers = gram, rows, job.workers
+        self.chosen, self.triangle = candidates[order[: factor.shape[1]]], factor[: factor.shape[1]]
+        self._landmarks = rows[self.chosen]
+        self.count, self.features, self.stored = rows.size, self.chosen.size, float(self.chosen.size)
+        self.group, self.groups, self.sparse, self._all = None, 1, False, np.arange(rows.size)
+
+    def coefficients(self, w: Array) -> Array:
+        """α."""
+        return self._solve(w, "T")
+
+    @cached_property
+    def typical_norm(self) -> float:
+        return self._gram.magnitude(self._rows)
+
+    def _solve(self, right: Array, transposed: Any = "N") -> Array:
+        return np.asarray(solve_triangular(self.triangle, right, transposed, lower=True, check_finite=False))
+
+    def _feature_scores(self, vector: Array, rows: Array) -> Array:
+        return self._gram.product(self._landmarks, self.coefficients(vector), self._rows[rows])
+
+    def _feature_sums(self, weights: Array, rows: Array, squared: bool) -> Array:
+        return self._solve(self._gram.product(self._rows[rows], weights, self._landmarks))
+
+    def _tile(self, rows: Array, scales: Array, dtype: Any) -> Array:
+        tile = self._gram.block(self._rows[rows], self._landmarks, np.float64)[:, : self.features]
+        tile *= scales[:, None]
+        return self._solve(tile.T).T if self._whitens_tiles else tile
+
+    @property
+    def _whitens_tiles(self) -> bool:
+        """Applying L⁻¹ once, to the sum, is half the work, but magnifies its rounding by L's condition squared."""
+        return bool(self.features and self.triangle[-1, -1] < 1e-3 * self.triangle[0, 0])
+
+    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: Any) -> Array:
+        gram = super()._feature_gram(weights, rows, columns, np.float64)
+        return gram if self._whitens_tiles else self._solve(self._solve(gram).T)

@@ -1,0 +1,1 @@
+"""Fitted models as plain values, with their prediction. Nothing here imports scikit-learn."""

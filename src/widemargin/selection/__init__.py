@@ -1,0 +1,1 @@
+"""Choosing parameters by cross-validation: folds, the search, paths along C, SVCCV and SVRCV."""

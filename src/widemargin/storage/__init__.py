@@ -1,0 +1,1 @@
+"""Files: atomic writes, compressed streams, and the model file with its migrations."""

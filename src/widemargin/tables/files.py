@@ -1,0 +1,219 @@
+"""Reading and writing tables: CSV, TSV, Parquet and xlsx, compressed or not.
+
+Tables are Polars frames, which hold text compactly and read Parquet without another library.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from widemargin.storage.atomic import StrPath
+from widemargin.storage.streams import open_output, quoted, refusal, rereadable
+from widemargin.tables.frames import match_name
+from widemargin.tables.sources import Cells, TableOptions, read_cells
+from widemargin.tables.values import MISSING, Kind, convert, decimal_marks, first_doubtful, tidied
+
+__all__ = ["DETECT", "MISSING", "Kind", "Table", "TableOptions", "csv_blocks", "iter_table", "read_table", "write_csv"]
+
+_BATCH_CELLS = 2**20
+DETECT = TableOptions()
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_SIGNED_NUMBER = r"^[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
+
+
+class Table(NamedTuple):
+    """The values, and each column's kind, which is what it takes to read another file in the same way.
+
+    A "number" is Float64. A "date", "day-first date" or "month-first date" is Datetime. A "category" is String. In
+    all of these the `MISSING` spellings are null. A "label" is String as typed, and null only where the cell is empty.
+    """
+
+    frame: pl.DataFrame
+    kinds: dict[str, Kind]
+    decimal: str | None = None  # the decimal mark, where the file showed one or it was stated
+
+
+def read_table(
+    path: StrPath, kinds: Mapping[str, Kind] | None = None, *, others: bool = True, options: TableOptions = DETECT
+) -> Table:
+    """Read a whole table.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A CSV, TSV, Parquet or xlsx file, plain or compressed with gzip, bzip2 or xz.
+    kinds : mapping of str to Kind, optional
+        Columns that must be present, and how to read them: ``{target: "label"}`` in training, and the training table's
+        kinds in prediction. Names match whatever their letter case, spaces and underscores, if no name is exact.
+    others : bool
+        Whether to read the other columns too, as the kind that their values show.
+    options : TableOptions
+        What is known about the file.
+
+    Returns
+    -------
+    Table
+        At least one row, in the file's order. Empty rows and lines above the header are left out.
+
+    Raises
+    ------
+    FileFormatError
+        If the file is malformed or ambiguous, lacks a column, or has a cell that is not of its column's kind.
+    """
+    batches = list(_cells(path, options, _BATCH_CELLS))
+    frame = pl.concat(batch.frame for batch in batches)
+    row_numbers = [number for batch in batches for number in batch.row_numbers]
+    return _Converter(path, kinds, others, options).table(batches[0]._replace(frame=frame, row_numbers=row_numbers))
+
+
+def iter_table(
+    path: StrPath,
+    kinds: Mapping[str, Kind] | None = None,
+    *,
+    others: bool = True,
+    options: TableOptions = DETECT,
+    batch_cells: int = _BATCH_CELLS,
+    usual_decimal: str | None = None,
+) -> Iterator[Table]:
+    """Read a table of any length in batches, which all have the same columns and types.
+
+    Parameters
+    ----------
+    path, kinds, others, options
+        As in `read_table`, except that the first batch decides the kinds that are not given.
+    batch_cells : int
+        About how many cells make a batch.
+    usual_decimal : {".", ","}, optional
+        That of earlier files. After decimal commas, 1.234 is refused in a file that shows no mark of its own.
+
+    Yields
+    ------
+    Table
+    """
+    with rereadable(path) as path:
+        converter = _Converter(path, kinds, others, options)
+        looked_ahead = False
+        for cells in _cells(path, options, batch_cells):
+            if not looked_ahead:
+                converter.decimal = converter.decimal or converter.mark(cells)
+            if not looked_ahead and (doubt := converter.doubt(cells)):  # another row may settle what 1.234 means
+                looked_ahead = True
+                converter.decimal = next(filter(None, map(converter.mark, _cells(path, options, batch_cells))), None)
+                if converter.decimal is None and usual_decimal == ",":
+                    raise doubt
+            yield converter.table(cells)
+
+
+def write_csv(path: StrPath, frames: Iterable[pl.DataFrame], *, header: bool = True, separator: str = ",") -> None:
+    """Write batches of rows as one UTF-8 CSV file, atomically.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers such as -1 stay as they are.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file; one named ``.gz``, ``.bz2`` or ``.xz`` is compressed.
+    frames : iterable of polars.DataFrame
+        Batches with the same columns.
+    header : bool
+        Whether to begin with the names.
+    separator : str
+    """
+    with open_output(path) as stream:
+        for text in csv_blocks(frames, header=header, separator=separator):
+            stream.write(text.encode())
+
+
+def csv_blocks(frames: Iterable[pl.DataFrame], *, header: bool = True, separator: str = ",") -> Iterator[str]:
+    """The text that `write_csv` writes, a batch at a time."""
+    for position, frame in enumerate(frames):
+        if header and position == 0:
+            names = pl.DataFrame([[name] for name in _inert(pl.Series(frame.columns))])
+            yield names.write_csv(include_header=False, separator=separator)
+        yield pl.DataFrame(map(_inert, frame)).write_csv(include_header=False, separator=separator)
+
+
+def _inert(column: pl.Series) -> pl.Series:
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    text = column.cast(pl.String)
+    formulas = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    return text.str.replace("^", "'").zip_with(formulas, text)
+
+
+def _cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterator[Cells]:
+    batches = read_cells(path, options, batch_cells)
+    if (first := next(batches, None)) is None:
+        raise refusal(path, "the file has no rows of data")
+    yield first
+    yield from batches
+
+
+class _Converter:
+    """Converts a file's batches, holding the later ones to what the earlier ones showed."""
+
+    def __init__(self, path: StrPath, kinds: Mapping[str, Kind] | None, others: bool, options: TableOptions) -> None:
+        self.path, self.kinds, self.others = path, dict(kinds or {}), others
+        self.decimal: str | None = options.decimal
+        self.day_first = options.day_first
+
+    def table(self, cells: Cells) -> Table:
+        columns = self._select(cells.frame)
+        # Most columns are plain numbers, and this one step settles them.
+        plain = {
+            name: values
+            for name, column in columns.items()
+            if self.kinds.get(name, "number") == "number"
+            and (values := column.cast(pl.Float64, strict=False)).is_finite().all(ignore_nulls=False)
+        }
+        rest = {name: tidied(column, self.kinds.get(name)) for name, column in columns.items() if name not in plain}
+        numeric = [column for name, column in rest.items() if self.kinds.get(name, "number") == "number"]
+        if self.decimal is None and any(column.str.contains(",").any() for column in numeric):
+            self.decimal = self.mark(cells)
+        for name, column in columns.items():
+            # Beside decimal commas, the point in 1.234 marks thousands, unless the file stores it as a number.
+            decimal = "." if cells.typed and not column.str.contains(",").any() else self.decimal
+            if name in plain and (decimal != "," or not column.str.contains(r"\.").any()):
+                columns[name], self.kinds[name] = plain[name], "number"
+            else:
+                refuse = partial(self._refusal, cells, name)
+                converted = convert(rest.get(name, column), self.kinds.get(name), decimal, self.day_first, refuse)
+                columns[name], self.kinds[name] = converted
+        return Table(pl.DataFrame(columns), {name: self.kinds[name] for name in columns}, self.decimal)
+
+    def mark(self, cells: Cells) -> str | None:
+        """The decimal mark that a batch shows. If it shows both, the commas are the mistakes."""
+        return max(set().union(*map(decimal_marks, self._numeric(cells))), default=None)
+
+    def doubt(self, cells: Cells) -> Exception | None:
+        """The error for a number that depends on the decimal mark, while that is unknown."""
+        for column in self._numeric(cells) if self.decimal is None else ():
+            if (row := first_doubtful(column)) is not None:
+                cause = f"{quoted(column[row])} may have decimals or thousands; state the decimal mark"
+                return self._refusal(cells, column.name, row, cause)
+        return None
+
+    def _numeric(self, cells: Cells) -> Iterator[pl.Series]:
+        """The columns that may be numbers which a person spelled."""
+        for name, column in self._select(cells.frame).items():
+            if self.kinds.get(name, "number") == "number" and column.str.contains("," if cells.typed else "[.,]").any():
+                yield tidied(column, None).alias(name)
+
+    def _select(self, frame: pl.DataFrame) -> dict[str, pl.Series]:
+        """The wanted columns in the file's order, under the caller's names."""
+        columns = frame.to_dict()
+        spare = [name for name in columns if name not in self.kinds]
+        renamed = {}
+        for name in (name for name in self.kinds if name not in columns):
+            try:
+                renamed[match := match_name(name, spare, columns)] = name
+            except ValueError as error:
+                raise refusal(self.path, str(error)) from None
+            spare.remove(match)
+        columns = {renamed.get(name, name): column for name, column in columns.items()}
+        return {name: column for name, column in columns.items() if self.others or name in self.kinds}
+
+    def _refusal(self, cells: Cells, name: str, row: int, cause: str) -> Exception:
+        return refusal(self.path, cause, f"{cells.unit} {cells.row_numbers[row]}, column {quoted(name)}")
