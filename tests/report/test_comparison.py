@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from widemargin import compare
-from widemargin.report.folds import splits
+from widemargin.selection.folds import make_folds
 from widemargin.tables.preprocessing import TablePreprocessor
 
 QUICK = {"folds": 3, "repeats": 1, "Cs": [1], "gammas": [0.5]}
@@ -59,7 +59,7 @@ def test_each_folds_score_is_that_of_a_scikit_learn_pipeline(rings):
     }
     for name, peer in peers.items():
         expected = cross_val_score(
-            make_pipeline(TablePreprocessor(), peer), X, y, cv=splits(y, 3, 1, 0), scoring="roc_auc"
+            make_pipeline(TablePreprocessor(), peer), X, y, cv=make_folds(y, True, 3, 0, 1), scoring="roc_auc"
         )
         np.testing.assert_allclose(result.scores(name), expected, atol=0.002 if "SVM" in name else 1e-12)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import t, ttest_1samp
 
-from widemargin.report.folds import splits
 from widemargin.report.significance import Estimate, paired_p_values
+from widemargin.selection.folds import make_folds
 
 
 def test_the_interval_is_nadeau_and_bengios():
@@ -20,7 +20,7 @@ def test_folds_that_agree_do_not_give_certainty():
 def test_equally_good_models_are_seldom_told_apart():
     """Two thresholds on two equally useful features. The uncorrected test fails this badly."""
     rng, y = np.random.default_rng(0), np.arange(100) % 2
-    folds, corrected, naive = splits(y, 5, 10, 0), [], []
+    folds, corrected, naive = make_folds(y, True, 5, 0, 10), [], []
     for _ in range(200):
         X = rng.normal(size=(100, 2)) + y[:, None]
         scores = np.array([((X[test] > X[train].mean(axis=0)) == y[test, None]).mean(axis=0) for train, test in folds])

@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-TaskName = Literal["classification", "regression", "novelty"]
+from widemargin.tables import TaskName
 
 
 class Entry(NamedTuple):

@@ -13,16 +13,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.catalog import MODELS, TaskName, stated_task
+from widemargin.auto.catalog import MODELS, stated_task
 from widemargin.auto.examples import Examples, gather_examples
 from widemargin.auto.metrics import classification_metrics, regression_metrics
 from widemargin.auto.recipe import Recipe, write_recipe
 from widemargin.auto.sparse_rows import aligned
-from widemargin.auto.tuning import FOLDS, Split, make_folds
 from widemargin.estimators.base import keep_parameters
 from widemargin.estimators.parameters import available_if
 from widemargin.estimators.soundness import check_table_model
 from widemargin.runtime.compiler import Array
+from widemargin.selection.folds import FOLDS, Split, make_folds
+from widemargin.tables import TaskName
 from widemargin.tables.preprocessing import TablePreprocessor
 
 ENOUGH_HELD_OUT = 2000  # rows: they fix an accuracy to about 0.01, and each further fold costs a whole search

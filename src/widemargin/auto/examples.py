@@ -9,9 +9,9 @@ import polars as pl
 import scipy.sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from widemargin.auto.catalog import TaskName
 from widemargin.estimators.validation import canonical, check_targets
 from widemargin.runtime.compiler import Array
+from widemargin.tables import TaskName
 from widemargin.tables.frames import as_frame, as_series, match_name, typed
 from widemargin.tables.roles import identifiers, target_task
 from widemargin.tables.targets import unified

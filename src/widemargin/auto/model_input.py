@@ -7,11 +7,12 @@ import polars as pl
 
 from widemargin.auto.estimator import AutoSVM
 from widemargin.auto.sparse_rows import aligned
+from widemargin.estimators.wrappers import plain_estimator
 from widemargin.interop.libsvm.data import iter_libsvm
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import quoted, refusal
 from widemargin.tables.files import DETECT, Kind, TableOptions, iter_table
-from widemargin.tables.preprocessing import TablePreprocessor
+from widemargin.tables.preprocessing import table_steps
 
 _DENSE_CELLS = 2**22
 
@@ -22,16 +23,6 @@ class Batch(NamedTuple):
     model: Any
     X: Any
     extras: pl.DataFrame
-
-
-def table_steps(model: Any) -> TablePreprocessor | None:
-    steps = getattr(model, "preprocessor_", None)
-    return steps if isinstance(steps, TablePreprocessor) else None
-
-
-def plain_estimator(model: Any) -> Any:
-    """The estimator inside an `AutoSVM` or a search."""
-    return getattr(model, "estimator_", getattr(model, "best_estimator_", model))
 
 
 def libsvm_batches(model: Any, path: StrPath, first_index: int | None = None, labels: bool = True) -> Iterator[Batch]:

@@ -9,11 +9,11 @@ from sklearn.base import clone
 
 from widemargin.auto.catalog import MODELS, build, default_model, usable_parameters
 from widemargin.auto.examples import Examples
-from widemargin.auto.sparse_rows import SparseScaler
 from widemargin.auto.tuning import fit_tuned
 from widemargin.kernels.kernel import ON_HISTOGRAMS
 from widemargin.runtime.compiler import Array
 from widemargin.tables.preprocessing import SCALES, TablePreprocessor
+from widemargin.tables.sparse_scaling import SparseScaler
 
 SEARCHABLE = ("C", "gamma", "epsilon", "nu", "budget")
 

@@ -9,9 +9,10 @@ import polars as pl
 from widemargin.runtime.compiler import Array
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import quoted, refusal
+from widemargin.tables import TaskName
 from widemargin.tables.files import DETECT, TableOptions, read_table
 from widemargin.tables.frames import match_name, typed
-from widemargin.tables.roles import TaskName, identifiers, target_task
+from widemargin.tables.roles import identifiers, target_task
 from widemargin.tables.targets import unified
 from widemargin.tables.values import Kind, tidied
 

@@ -1,41 +1,27 @@
-"""Folds, and the choice of parameters for any model of the catalog."""
+"""The choice of parameters for any model of the catalog."""
 
 import inspect
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, ParameterGrid, StratifiedKFold
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from widemargin.auto.catalog import Entry, find_class, usable_parameters
 from widemargin.runtime.compiler import Array
+from widemargin.selection.folds import FOLDS, Split, make_folds, sample_rows
 
-FOLDS = 5
 MOST_SEARCH_ROWS = 10_000  # the best parameters move little past this, while a search costs the rows squared
-
-Split = tuple[Array, Array]
-
-
-def make_folds(y: Array, stratified: bool, count: int, seed: int | None) -> list[Split]:
-    """Shuffled folds: fewer than `count` if the rows are too few, down to none."""
-    # Every fold needs two classes to train on, or two values to score.
-    count = min(count, np.sort(np.append(np.unique_counts(y).counts, [0, 0]))[-2] if stratified else len(y) // 2)
-    if count < 2:
-        return []
-    splitter = (StratifiedKFold if stratified else KFold)(int(count), shuffle=True, random_state=seed)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a rare class misses some folds
-        return list(splitter.split(y, y))
 
 
 def fit_tuned(
     entry: Entry, estimator: Any, free: Sequence[str], X: Any, y: Array, scoring: Any, seed: int | None
 ) -> tuple[Any, dict[str, float]]:
     """A copy of the estimator, fitted with the best values of the `free` parameters; and those values."""
-    rows = _sample(y, is_classifier(estimator), seed) if free else np.arange(0)
+    rows = sample_rows(y, is_classifier(estimator), MOST_SEARCH_ROWS, seed) if free else np.arange(0)
     folds = make_folds(y[rows], is_classifier(estimator), FOLDS, seed)
     chosen: dict[str, float] = {}
     if folds and (search := _fast_search(entry, estimator, free)):
@@ -46,15 +32,6 @@ def fit_tuned(
     elif folds:
         chosen = _grid_search(estimator, free, X[rows], y[rows], folds, scoring)
     return clone(estimator).set_params(**chosen).fit(X, y), chosen
-
-
-def _sample(y: Array, stratified: bool, seed: int | None) -> Array:
-    """At most about `MOST_SEARCH_ROWS` rows, with some of even the rarest class."""
-    order = np.random.default_rng(seed).permutation(len(y))
-    labels = np.unique_inverse(y).inverse_indices[order] if stratified else np.zeros(len(y), np.intp)
-    sizes = np.bincount(labels)
-    groups = np.split(order[np.argsort(labels, kind="stable")], np.cumsum(sizes)[:-1])
-    return np.sort(np.concatenate([rows[: max(2 * FOLDS, len(rows) * MOST_SEARCH_ROWS // len(y))] for rows in groups]))
 
 
 def _fast_search(entry: Entry, estimator: Any, free: Sequence[str]) -> Any:

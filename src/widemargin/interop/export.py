@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from widemargin.auto.model_input import plain_estimator, table_steps
+from widemargin.estimators.wrappers import plain_estimator
 from widemargin.interop.libsvm.model import write_libsvm_model
 from widemargin.storage.atomic import StrPath, replacing
+from widemargin.tables.preprocessing import table_steps
 
 
 def export(model: Any, path: StrPath, format: Literal["onnx", "libsvm"] = "onnx") -> None:

@@ -14,12 +14,13 @@ from sklearn.base import clone
 
 from widemargin.auto.metrics import classification_metrics
 from widemargin.report import metrics, permutation
+from widemargin.report.classes import RARE, check_sizes, classes_of
 from widemargin.report.contenders import NAMES, Contenders
-from widemargin.report.folds import RARE, check_sizes, classes_of, possible_folds, sample, splits
 from widemargin.report.results import Comparison, Trial
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.text import quoted
+from widemargin.selection.folds import make_folds, possible_folds, sample_rows
 from widemargin.selection.path import regularization_path
 from widemargin.tables.frames import as_frame, match_name, typed
 from widemargin.tables.preprocessing import TablePreprocessor
@@ -84,8 +85,8 @@ def compare(
     grids = _grid("C", Cs), _grid("gamma", gammas)
     frame, classes, labels, notes = _rows(X, y, keep, max_rows, random_state)
     notes += check_sizes(labels, classes, folds)
-    folds, small = possible_folds(labels, folds), labels.size <= SMALL
-    outer = splits(labels, folds, repeats or (3 if small else 1), random_state)
+    folds, small = possible_folds(labels, True, folds), labels.size <= SMALL
+    outer = make_folds(labels, True, folds, random_state, repeats or (3 if small else 1))
     # Fitted on all the rows, this only places the grid and draws the effect of C. No score in the table uses it.
     overall = clone(TablePreprocessor() if preprocessor is None else preprocessor).fit(frame)
     features = overall.transform(frame)
@@ -96,7 +97,7 @@ def compare(
     for train, test in track(outer, "Comparing", console=Console(stderr=True), transient=True, disable=not verbose):
         fitted = clone(overall).fit(frame[train])
         training, held_out = ((fitted.transform(frame[rows]), labels[rows]) for rows in (train, test))
-        inner = splits(labels[train], possible_folds(labels[train], 5 if small else 3), 1, random_state)
+        inner = make_folds(labels[train], True, 5 if small else 3, random_state)
         models = {name: contenders.fit(name, *training, inner) for name in NAMES}
         for name, model in models.items():
             result.trials[name].append(_trial(contenders, model, training, held_out))
@@ -134,7 +135,7 @@ def _rows(
     sparse = scipy.sparse.issparse(X)
     table: Any = X.tocsr() if sparse else typed(as_frame(X), {})[0]
     classes, labels = classes_of(y, table.shape[0])
-    rows, notes = sample(labels, most, seed), []
+    rows, notes = sample_rows(labels, True, most, seed, RARE), []
     if rows.size < labels.size:
         notes.append(
             f"These results are for a random {rows.size:,} of the {labels.size:,} rows, with the classes in proportion "

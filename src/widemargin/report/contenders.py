@@ -11,9 +11,9 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from widemargin.report import metrics
-from widemargin.report.folds import Split
 from widemargin.runtime.compiler import Array
 from widemargin.selection.cv import SVCCV
+from widemargin.selection.folds import Split
 
 LINEAR, POLYNOMIAL, RBF = SVMS = "Linear SVM", "Polynomial SVM", "RBF SVM"
 LDA, LOGISTIC = "LDA", "Logistic regression"

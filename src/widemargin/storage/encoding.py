@@ -21,7 +21,7 @@ CLASSES = {
     **dict.fromkeys(("SVR", "NuSVR"), "widemargin.estimators.svr"),
     **dict.fromkeys(("SVCCV", "SVRCV"), "widemargin.selection.cv"),
     "AutoSVM": "widemargin.auto.estimator",
-    "SparseScaler": "widemargin.auto.sparse_rows",
+    "SparseScaler": "widemargin.tables.sparse_scaling",
     **dict.fromkeys(("TablePreprocessor", "NumberColumn", "CategoryColumn"), "widemargin.tables.preprocessing"),
     **dict.fromkeys(("LinearSVC", "LinearSVR"), "widemargin.estimators.linear"),
     "OneClassSVM": "widemargin.estimators.novelty",

@@ -170,3 +170,9 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def table_steps(model: object) -> TablePreprocessor | None:
+    """The preprocessor of a model that was fitted to a table."""
+    steps = getattr(model, "preprocessor_", None)
+    return steps if isinstance(steps, TablePreprocessor) else None

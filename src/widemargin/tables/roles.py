@@ -6,8 +6,8 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from widemargin.auto.catalog import TaskName as TaskName
 from widemargin.runtime.compiler import Array
+from widemargin.tables import TaskName
 from widemargin.tables.values import likely_numbers
 
 _IDENTIFIER = re.compile(

@@ -13,12 +13,12 @@ from onnx import ModelProto, TensorProto, helper
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.model_input import plain_estimator, table_steps
+from widemargin.estimators.wrappers import plain_estimator
 from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, check_size
 from widemargin.kernels.kernel import Kernel
 from widemargin.model.multiclass import LEAST_PROBABILITY, Scheme
 from widemargin.runtime.compiler import Array
-from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, category_keys
+from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, category_keys, table_steps
 from widemargin.tables.values import MISSING, tidied
 
 ROWS = "rows"
