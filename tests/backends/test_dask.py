@@ -185,8 +185,44 @@ def test_the_command_line_takes_a_scheduler(cluster, tmp_path, monkeypatch):
 
 
 def test_a_local_fit_imports_neither_dask_nor_cupy():
-    code = "import sys, widemargin; widemargin.SVC; assert not {'dask', 'distributed', 'cupy'} & sys.modules.keys()"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    script = """
+import sys
+asked = set()
+class Recorder:  # it also sees an attempt to import a package that is not installed
+    def find_spec(name, *_):
+        asked.add(name)
+sys.meta_path.insert(0, Recorder)
+import numpy, widemargin
+X, y = numpy.random.default_rng(0).normal(size=(60, 3)), numpy.arange(60) % 3
+for model in widemargin.SVC(), widemargin.SVCCV([1], [0.1], cv=2), widemargin.LinearSVC():
+    model.fit(X, y).predict(X)
+assert "numba" in asked and not {"dask", "distributed", "cupy"} & asked
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_search_outlives_the_only_worker_that_kept_the_data(client, monkeypatch):
+    X, y = data(200)
+    local, run, killed = SVCCV(cv=2, tol=1e-5).fit(X, y), on_workers.ClusterTrainer.run, []
+
+    def holders(trainer):
+        return client.who_has([trainer.data.sent])[trainer.data.sent.key]
+
+    def run_and_kill(trainer, works):
+        results = run(trainer, works)
+        if not killed:
+            while len(holders(trainer)) > 1:  # what Dask's memory manager does after a few idle seconds
+                client.amm.run_once()
+            killed.append(client.run(os.getpid)[holders(trainer)[0]])
+            os.kill(killed[0], 9)
+        return results
+
+    monkeypatch.setattr(on_workers.ClusterTrainer, "run", run_and_kill)
+    with on_cluster(client):
+        search = clone(local).fit(X, y)
+    assert killed
+    assert search.best_params_ == local.best_params_
+    np.testing.assert_allclose(search.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
 
 
 def test_a_killed_worker_s_problems_are_redone(client, tmp_path):

@@ -1,13 +1,15 @@
 """Training on a Dask cluster: many problems go to the workers whole, and one large problem is split by rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
 from uuid import uuid4
 
-from widemargin.backends.dask.cluster import result_of, withdraw, worker_job, worker_threads
+from widemargin.backends.dask.cluster import ClusterError, result_of, withdraw, worker_job, worker_threads
 from widemargin.backends.dask.gram import ShardedGram
 from widemargin.backends.dask.shards import Shards
 from widemargin.kernels.computed import TiledGram
@@ -21,6 +23,7 @@ from widemargin.training.trainer import Earlier, Trainer, Work, make_gram
 
 WORTH_SPLITTING = 20_000  # rows: with fewer, a product takes less time than a round trip
 BATCHES_PER_THREAD = 4  # more would even the load further, but each lays the rows out again
+MOST_RESENDS = 3  # of the data, for one list of batches, so that a batch that kills its worker cannot repeat for ever
 
 
 @dataclass
@@ -36,6 +39,29 @@ class SharedData:
     @cached_property
     def sent(self) -> Any:
         return self.client.scatter([(self.X, self.rows, self.centred)], broadcast=True, hash=False)[0]
+
+    def results(
+        self, batches: Sequence[Callable[..., list[Any]]], resends: int = MOST_RESENDS
+    ) -> Generator[list[Any], None, None]:
+        """The result of each batch on the data, in order.
+
+        Dask drops spare copies of data that is idle, and cancels the tasks that need it if the last copy is then lost
+        with its worker. The client still has the data, so it sends it again, with the batches that are left.
+        """
+        futures, done = [self.client.submit(batch, self.sent, key=f"widemargin-{uuid4()}") for batch in batches], 0
+        try:
+            for future in futures:
+                yield result_of(future, self.client)
+                done += 1
+            return
+        except ClusterError as error:
+            if not resends or not isinstance(error.__cause__, CancelledError):
+                raise
+        finally:
+            withdraw(futures, self.client)
+        worker_threads(self.client)  # raises if no worker is left to send to
+        del self.sent
+        yield from self.results(batches[done:], resends - 1)
 
 
 def _run_batch(
@@ -89,7 +115,7 @@ class ClusterTrainer(Trainer):
         return self.tolerance, self.most_steps, self.shrinking
 
     def run(self, works: Sequence[tuple[Trainer, Work]]) -> list[Any]:
-        client, threads = self.data.client, worker_threads(self.data.client).values()
+        threads = worker_threads(self.data.client).values()
         named = [
             (trainer.gram.space.kernel if isinstance(trainer.gram, TiledGram) else self.data.kernel, work)
             for trainer, work in works
@@ -97,13 +123,10 @@ class ClusterTrainer(Trainer):
         count = min(len(works), BATCHES_PER_THREAD * sum(threads))
         settings = (self._limits, self.job.cache_size, time.time() + self.job.time_left())
         batches = [partial(_run_batch, named[first::count], *settings) for first in range(count)]
-        futures = [client.submit(batch, self.data.sent, key=f"widemargin-{uuid4()}") for batch in batches]
         results: list[Any] = [None] * len(works)
-        try:
-            for first, future in enumerate(futures):
-                results[first::count] = done = result_of(future, client)
+        with closing(self.data.results(batches)) as finished:
+            for first, done in enumerate(finished):
+                results[first::count] = done
                 for _ in done:
                     self.job.report(object(), 1.0)
-        finally:
-            withdraw(futures, client)
         return results
