@@ -30,8 +30,9 @@ from widemargin.estimators.validation import checked_matrix, checked_quantities,
 from widemargin.kernels.layout import Layout
 from widemargin.linear.crammer_singer import CrammerSinger
 from widemargin.linear.design import Design
-from widemargin.linear.losses import Loss, MarginLoss
-from widemargin.linear.newton import LinearFit, Penalty
+from widemargin.linear.losses import Loss, MarginLoss, regression_loss
+from widemargin.linear.newton import LinearFit
+from widemargin.linear.penalty import Penalty
 from widemargin.model.expansion import Decide, LinearExpansion
 from widemargin.model.multiclass import MOST_CLASSES, NEVER, Scheme
 from widemargin.runtime.compiler import Array
@@ -39,7 +40,6 @@ from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.memory import require
 from widemargin.training.calibration import fitted_sigmoid
 from widemargin.training.dataset import row_keys
-from widemargin.training.formulations import spread
 from widemargin.training.linear_models import LinearTrainer
 
 OWN_PARAMETERS = {
@@ -124,13 +124,13 @@ class LinearMachine(BaseEstimator):  # type: ignore[misc]
         centre = self._intercept_is_free and not scipy.sparse.issparse(X)
         shift = Layout.choose(X, np.arange(X.shape[0]), centre=True).shift if centre else None
         design = Design(X, job.workers, shift, groups=int(self.fit_intercept))
-        is_l1, prices = getattr(self, "penalty", "l2") == "l1", np.ones(design.width)
-        prices[design.features :] = 1 / (self.intercept_scaling or math.inf) ** (1 if is_l1 else 2)
+        is_l1, factors = getattr(self, "penalty", "l2") == "l1", np.ones(design.width)
+        factors[design.features :] = 1 / (self.intercept_scaling or math.inf) ** (1 if is_l1 else 2)
         most_steps, by_rows = (
             math.inf if self.max_iter == -1 else self.max_iter,
             None if self.dual == "auto" else self.dual,
         )
-        return LinearTrainer(design, Penalty(prices, is_l1), job, self.tol, most_steps, by_rows, drawn_seed(self) or 0)
+        return LinearTrainer(design, Penalty(factors, is_l1), job, self.tol, most_steps, by_rows, drawn_seed(self) or 0)
 
     def _starts(self, last: Any, design: Design, losses: list[Loss], offset: float) -> list[Array | None]:
         if last is None or last[0].shape != (sum(loss.outputs for loss in losses), design.features):
@@ -141,7 +141,7 @@ class LinearMachine(BaseEstimator):  # type: ignore[misc]
     def _describe(self, fits: list[LinearFit]) -> None:
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / np.linalg.norm(self._last_solution()[0], axis=1)
-        self.n_support_ = np.array([np.count_nonzero(np.any([fit.units.any(axis=0) for fit in fits], axis=0))])
+        self.n_support_ = np.array([np.count_nonzero(np.any([fit.duals.any(axis=0) for fit in fits], axis=0))])
         self.objective_, self.duality_gap_ = sum(fit.objective for fit in fits), sum(fit.gap for fit in fits)
         self.n_iter_ = max(fit.steps for fit in fits)
         self.stop_reason_ = next((fit.stop for fit in fits if fit.stop is not Stop.CONVERGED), Stop.CONVERGED).value
@@ -299,9 +299,9 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
 
     def _losses(self, y: Any, weights: Array) -> tuple[list[Loss], float]:
         targets = column_or_1d(checked_quantities(y, weights.size), warn=True)
-        offset = float(np.average(targets, weights=weights)) if self._intercept_is_free else 0.0
-        kink, scale = self.loss == "epsilon_insensitive", spread(targets, weights)
-        return [MarginLoss(targets - offset, self.C * weights, 1, kink, scale, False, self.epsilon)], offset
+        squared = self.loss == "squared_epsilon_insensitive"
+        loss, offset = regression_loss(targets, self.C * weights, self.epsilon, squared, self._intercept_is_free)
+        return [loss], offset
 
     def _publish(self, w: Array, intercepts: Array, fits: list[LinearFit], losses: list[Loss], trainer: Any) -> None:
         self.coef_, self.intercept_ = w[0], intercepts

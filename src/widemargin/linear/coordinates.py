@@ -13,18 +13,18 @@ PASSES = 5  # in a round: one over all the rows, and the rest over those that it
 
 
 class Coordinates:
-    def __init__(self, design: Design, loss: Loss, prices: Array, seed: int) -> None:
+    def __init__(self, design: Design, loss: Loss, factors: Array, seed: int) -> None:
         self._design, self._loss, self._random = design, loss, np.random.default_rng(seed)
-        self._is_free = bool(design.groups) and not prices[-1]
-        self._constant = (design.typical_norm / 50 or 1.0) if self._is_free else design.groups / prices[-1]
+        self._is_free = bool(design.groups) and not factors[-1]
+        self._constant = (design.typical_norm / 50 or 1.0) if self._is_free else design.groups / factors[-1]
         self._rows = np.flatnonzero(loss.costs)
-        self.w, self.units = np.zeros((design.width, loss.outputs)), np.zeros((loss.outputs, design.count))
+        self.w, self.duals = np.zeros((design.width, loss.outputs)), np.zeros((loss.outputs, design.count))
 
     def improve(self) -> None:
         design, loss, rows = self._design, self._loss, self._rows
         for index in range(PASSES):
             if self._is_free:
-                self.w[-1] += self._constant * (self.units @ loss.costs)
+                self.w[-1] += self._constant * (self.duals @ loss.costs)
             order = self._random.permutation(rows)
-            found = loss.coordinate_pass(design, order, self._constant, self.w, self.units)
+            found = loss.coordinate_pass(design, order, self._constant, self.w, self.duals)
             rows = rows if index else found

@@ -10,51 +10,51 @@ from widemargin.runtime.compiler import Array, compiled, inlined
 
 
 @inlined
-def _best_units(own: int, scores: Array, anchor: Array, width: float, units: Array) -> int:
+def _best_duals(own: int, scores: Array, anchor: Array, width: float, duals: Array) -> int:
     """Write a row's best u, by a projection on the simplex. Returns how many classes have a share."""
-    for rival in range(units.size):  # the distribution less y's indicator, so that a tiny u keeps its digits
-        units[rival] = (scores[rival] - scores[own] + (rival != own)) / width - anchor[rival]
+    for rival in range(duals.size):  # the distribution less y's indicator, so that a tiny u keeps its digits
+        duals[rival] = (scores[rival] - scores[own] + (rival != own)) / width - anchor[rival]
     level, count = -np.inf, 0
-    for _ in range(units.size + 1):  # raise the level until the classes above it stop changing
-        before, count, excess = count, 0, 0.0 if units[own] + 1 > level else -1.0
-        for rival in range(units.size):
-            if units[rival] + (rival == own) > level:
-                count, excess = count + 1, excess + units[rival]
+    for _ in range(duals.size + 1):  # raise the level until the classes above it stop changing
+        before, count, excess = count, 0, 0.0 if duals[own] + 1 > level else -1.0
+        for rival in range(duals.size):
+            if duals[rival] + (rival == own) > level:
+                count, excess = count + 1, excess + duals[rival]
         level = excess / count if count else level
         if count == before:
             break
-    top, total, keeps_some = 0, 0.0, count > 0 and units[own] + 1 > level
-    for rival in range(units.size):
-        top = rival if units[rival] > units[top] else top
-    for rival in range(units.size):
-        share = max(0.0, units[rival] - level) if count else 1.0 * (rival == top)  # none if the 1 was lost in rounding
-        units[rival] = -min(1.0, share) * (rival != own)
-        total -= units[rival]
-    units[own] = total if keeps_some or not total else 1.0
+    top, total, keeps_some = 0, 0.0, count > 0 and duals[own] + 1 > level
+    for rival in range(duals.size):
+        top = rival if duals[rival] > duals[top] else top
+    for rival in range(duals.size):
+        share = max(0.0, duals[rival] - level) if count else 1.0 * (rival == top)  # none if the 1 was lost in rounding
+        duals[rival] = -min(1.0, share) * (rival != own)
+        total -= duals[rival]
+    duals[own] = total if keeps_some or not total else 1.0
     return count
 
 
 @compiled
 def _respond_jointly(
-    labels: Array, costs: Array, data: tuple[Array, ...], length: float, width: float, units: Array, free: Array
+    labels: Array, costs: Array, data: tuple[Array, ...], length: float, width: float, duals: Array, free: Array
 ) -> float:
     scores, change, anchor = data
     moved, total = np.empty(len(scores)), 0.0
     for row in range(labels.size):
         for rival in range(moved.size):
             moved[rival] = scores[rival, row] + length * change[rival, row]
-        shared = _best_units(labels[row], moved, anchor[:, row], width, units[:, row]) > 1 and costs[row] > 0
+        shared = _best_duals(labels[row], moved, anchor[:, row], width, duals[:, row]) > 1 and costs[row] > 0
         for rival in range(moved.size):
-            free[rival, row] = shared and units[rival, row] != (rival == labels[row])
-            total += costs[row] * units[rival, row] * change[rival, row]
+            free[rival, row] = shared and duals[rival, row] != (rival == labels[row])
+            total += costs[row] * duals[rival, row] * change[rival, row]
     return total
 
 
 @compiled
-def _coordinate_pass(X: Stored, data: tuple[Array, ...], rows: Array, constant: float, w: Array, units: Array) -> Array:
+def _coordinate_pass(X: Stored, data: tuple[Array, ...], rows: Array, constant: float, w: Array, duals: Array) -> Array:
     values, columns, starts, _ = X
     labels, costs, norms = data
-    scores, best = np.empty(len(units)), np.empty(len(units))
+    scores, best = np.empty(len(duals)), np.empty(len(duals))
     in_play, count = np.empty(rows.size, np.int64), 0
     for row in rows:
         for rival in range(scores.size):
@@ -63,11 +63,11 @@ def _coordinate_pass(X: Stored, data: tuple[Array, ...], rows: Array, constant: 
             value, weights = values[entry], w[columns[entry]]
             for rival in range(scores.size):
                 scores[rival] += value * weights[rival]
-        if _best_units(labels[row], scores, units[:, row], costs[row] * (norms[row] + constant) + 1e-100, best) > 1:
+        if _best_duals(labels[row], scores, duals[:, row], costs[row] * (norms[row] + constant) + 1e-100, best) > 1:
             in_play[count] = row
             count += 1
         for rival in range(scores.size):
-            step, units[rival, row] = costs[row] * (best[rival] - units[rival, row]), best[rival]
+            step, duals[rival, row] = costs[row] * (best[rival] - duals[rival, row]), best[rival]
             if step:
                 for entry in range(starts[row], starts[row + 1]):
                     w[columns[entry], rival] += step * values[entry]
@@ -84,11 +84,11 @@ class CrammerSinger(Loss):
     ) -> float:
         return _respond_jointly(self.targets, self.costs, (scores, change, smoothing[0]), length, smoothing[1], *out)
 
-    def values(self, scores: Array, units: Array) -> tuple[float, float]:
+    def values(self, scores: Array, duals: Array) -> tuple[float, float]:
         own = self.targets, np.arange(self.targets.size)
         excess = scores + 1 - scores[own]
         excess[own] = 0
-        return float(self.costs @ excess.max(axis=0)), float(self.costs @ units[own])
+        return float(self.costs @ excess.max(axis=0)), float(self.costs @ duals[own])
 
     def coupling(self, free: Array, first: int, second: int) -> Array:
         return np.asarray(free[first] * ((first == second) - free[second] / free.sum(axis=0)))
@@ -96,12 +96,12 @@ class CrammerSinger(Loss):
     def project(self, free: Array, change: Array) -> Array:
         return np.asarray(free * (change - (free * change).sum(axis=0) / free.sum(axis=0)))
 
-    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, units: Array) -> Array:
+    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, duals: Array) -> Array:
         data = (self.targets, self.costs, design.sparse_norms)
-        return _coordinate_pass(design.parts, data, rows, constant, w, units)
+        return _coordinate_pass(design.parts, data, rows, constant, w, duals)
 
-    def balanced(self, units: Array) -> Array:
+    def balanced(self, duals: Array) -> Array:
         # Scale each class's rows. The flows between classes form a Laplacian, whose null vector is not negative.
-        flows = np.array([np.bincount(self.targets, self.costs * part, self.outputs) for part in units])
+        flows = np.array([np.bincount(self.targets, self.costs * part, self.outputs) for part in duals])
         scales = np.maximum(0, 1 - np.linalg.lstsq(flows, flows.sum(axis=1), rcond=1e-12)[0])
-        return np.asarray(units * (scales / (scales.max() or 1))[self.targets])
+        return np.asarray(duals * (scales / (scales.max() or 1))[self.targets])

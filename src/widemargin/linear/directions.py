@@ -134,17 +134,17 @@ class Directions:
         )
 
         def through(right: Array) -> Array:
-            scaled, units = inverse * right, np.zeros(free.shape)
-            units[free] = solve(self._forward(scaled, rows, free)[free])
-            return np.asarray(scaled - inverse * self._backward(self.loss.project(free, units), rows))
+            scaled, duals = inverse * right, np.zeros(free.shape)
+            duals[free] = solve(self._forward(scaled, rows, free)[free])
+            return np.asarray(scaled - inverse * self._backward(self.loss.project(free, duals), rows))
 
         return through
 
     def _forward(self, vector: Array, rows: Array, free: Array) -> Array:
         return self.loss.project(free, np.array([self.design.times(part, rows) for part in vector]))
 
-    def _backward(self, units: Array, rows: Array) -> Array:
-        return np.array([self.design.transposed_times(part, rows) for part in units])
+    def _backward(self, duals: Array, rows: Array) -> Array:
+        return np.array([self.design.transposed_times(part, rows) for part in duals])
 
 
 def _solver(matrix: Array, ridge: Array, factor: float) -> Solve:

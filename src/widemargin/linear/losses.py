@@ -13,6 +13,7 @@ import numpy as np
 from widemargin.linear.design import Design, Stored
 from widemargin.runtime.compiler import Array, inlined, summing
 from widemargin.runtime.lanes import prefetch
+from widemargin.runtime.robust import centre_and_spread
 
 NEAR = 0.05  # of the margin: a row so near to moving stays in play
 
@@ -34,7 +35,7 @@ class Loss:
         """At scores + length x change, write the best u and where it is off its bounds. Returns β·change."""
         raise NotImplementedError
 
-    def values(self, scores: Array, units: Array) -> tuple[float, float]:
+    def values(self, scores: Array, duals: Array) -> tuple[float, float]:
         """Σ cost x loss, and Σ cost x gain(u)."""
         raise NotImplementedError
 
@@ -49,20 +50,20 @@ class Loss:
     def project(self, free: Array, change: Array) -> Array:
         return change
 
-    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, units: Array) -> Array:
+    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, duals: Array) -> Array:
         """On sparse rows, make each one's u optimal in turn. Returns the rows that are still in play.
 
         w is columns by outputs, and `constant` is the square of the intercept's feature.
         """
         raise NotImplementedError
 
-    def balanced(self, units: Array) -> Array:
+    def balanced(self, duals: Array) -> Array:
         """A feasible u near this one whose β sum to zero, as a free intercept demands of the dual."""
         raise NotImplementedError
 
 
 @inlined
-def _best_unit(shape: tuple[float, ...], target: float, miss: float, stiffness: float) -> tuple[float, float]:
+def _best_dual(shape: tuple[float, ...], target: float, miss: float, stiffness: float) -> tuple[float, float]:
     """The best u for a row that misses its target by so much; and what it would be without its bounds."""
     epsilon, _, cap, one_sided = shape
     wanted = (miss - min(max(miss, -epsilon), epsilon)) * stiffness
@@ -72,21 +73,21 @@ def _best_unit(shape: tuple[float, ...], target: float, miss: float, stiffness: 
 
 @summing
 def _respond(
-    data: tuple[Array, ...], shape: tuple[float, ...], length: float, width: float, units: Array, free: Array
+    data: tuple[Array, ...], shape: tuple[float, ...], length: float, width: float, duals: Array, free: Array
 ) -> float:
     targets, costs, scores, change, anchor = data
     total, stiffness = 0.0, 1 / (shape[1] + width)
     for row in range(targets.size):
         miss = targets[row] - scores[row] - length * change[row] + width * anchor[row]
-        units[row], wanted = _best_unit(shape, targets[row], miss, stiffness)
-        free[row] = (units[row] == wanted) & (abs(miss) >= shape[0]) & (costs[row] > 0)
-        total += costs[row] * units[row] * change[row]
+        duals[row], wanted = _best_dual(shape, targets[row], miss, stiffness)
+        free[row] = (duals[row] == wanted) & (abs(miss) >= shape[0]) & (costs[row] > 0)
+        total += costs[row] * duals[row] * change[row]
     return total
 
 
 @summing
 def _coordinate_pass(
-    X: Stored, data: tuple[Array, ...], shape: tuple[float, ...], rows: Array, constant: float, w: Array, units: Array
+    X: Stored, data: tuple[Array, ...], shape: tuple[float, ...], rows: Array, constant: float, w: Array, duals: Array
 ) -> Array:
     values, columns, starts, _ = X
     targets, costs, norms = data
@@ -102,13 +103,13 @@ def _coordinate_pass(
         for entry in range(first, last):
             score += values[entry] * w[np.uint64(columns[entry])]
         bend = costs[row] * (norms[row] + constant) + 1e-100
-        miss = targets[row] - score + bend * units[row]
-        unit, wanted = _best_unit(shape, targets[row], miss, 1 / (shape[1] + bend))
-        if unit != units[row] or abs(unit - wanted) * bend + max(0.0, shape[0] - abs(miss)) < NEAR:
+        miss = targets[row] - score + bend * duals[row]
+        dual, wanted = _best_dual(shape, targets[row], miss, 1 / (shape[1] + bend))
+        if dual != duals[row] or abs(dual - wanted) * bend + max(0.0, shape[0] - abs(miss)) < NEAR:
             in_play[count] = row
             count += 1
-        if unit != units[row]:
-            step, units[row] = costs[row] * (unit - units[row]), unit
+        if dual != duals[row]:
+            step, duals[row] = costs[row] * (dual - duals[row]), dual
             for entry in range(first, last):
                 w[np.uint64(columns[entry])] += step * values[entry]
             w[-1] += step * constant
@@ -116,14 +117,14 @@ def _coordinate_pass(
 
 
 @summing
-def _values(targets: Array, costs: Array, scores: Array, units: Array, shape: tuple[float, ...]) -> tuple[float, float]:
+def _values(targets: Array, costs: Array, scores: Array, duals: Array, shape: tuple[float, ...]) -> tuple[float, float]:
     epsilon, softness, _, one_sided = shape
     loss = gain = 0.0
     for row in range(targets.size):
-        miss, unit = targets[row] - scores[row], units[row]
+        miss, dual = targets[row] - scores[row], duals[row]
         excess = max(0.0, miss * targets[row] if one_sided else abs(miss) - epsilon)
         loss += costs[row] * excess * (excess if softness else 1.0)
-        gain += costs[row] * (unit * targets[row] - epsilon * abs(unit) - softness * unit * unit / 2)
+        gain += costs[row] * (dual * targets[row] - epsilon * abs(dual) - softness * dual * dual / 2)
     return loss, gain
 
 
@@ -149,18 +150,28 @@ class MarginLoss(Loss):
         data = (self.targets, self.costs, scores[0], change[0], smoothing[0][0])
         return _respond(data, self.shape, length, smoothing[1], out[0][0], out[1][0])
 
-    def values(self, scores: Array, units: Array) -> tuple[float, float]:
-        return _values(self.targets, self.costs, scores[0], units[0], self.shape)
+    def values(self, scores: Array, duals: Array) -> tuple[float, float]:
+        return _values(self.targets, self.costs, scores[0], duals[0], self.shape)
 
     def stiffness(self, width: float) -> float:
         return 1 / (self.shape[1] + width)
 
-    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, units: Array) -> Array:
+    def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, duals: Array) -> Array:
         data = (self.targets, self.costs, design.sparse_norms)
-        return _coordinate_pass(design.parts, data, self.shape, rows, constant, w.reshape(-1), units[0])
+        return _coordinate_pass(design.parts, data, self.shape, rows, constant, w.reshape(-1), duals[0])
 
-    def balanced(self, units: Array) -> Array:
-        rising = float(self.costs @ np.maximum(units[0], 0))
-        falling = -float(self.costs @ np.minimum(units[0], 0))
+    def balanced(self, duals: Array) -> Array:
+        rising = float(self.costs @ np.maximum(duals[0], 0))
+        falling = -float(self.costs @ np.minimum(duals[0], 0))
         least = min(rising, falling)
-        return np.asarray(units * np.where(units > 0, least / (rising or 1), least / (falling or 1)))
+        return np.asarray(duals * np.where(duals > 0, least / (rising or 1), least / (falling or 1)))
+
+
+def regression_loss(
+    targets: Array, costs: Array, epsilon: float, squared: bool = False, free_intercept: bool = True
+) -> tuple[MarginLoss, float]:
+    """The ε-insensitive loss, and the offset that was taken off the targets, which belongs to the model's intercept."""
+    centre, spread = centre_and_spread(targets, costs)
+    offset = centre if free_intercept else 0.0
+    loss = MarginLoss(targets - offset, costs, has_kink=not squared, scale=spread, one_sided=False, epsilon=epsilon)
+    return loss, offset

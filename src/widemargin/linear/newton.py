@@ -16,6 +16,7 @@ from widemargin.linear.design import Design
 from widemargin.linear.directions import Directions
 from widemargin.linear.lasso import lasso_step
 from widemargin.linear.losses import Loss
+from widemargin.linear.penalty import Penalty
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job, Stop
@@ -25,32 +26,10 @@ MOST_IDLE_STEPS = 6
 
 
 @dataclass(frozen=True)
-class Penalty:
-    prices: Array
-    is_l1: bool = False
-
-    def value(self, w: Array) -> float:
-        return float((self.prices * (np.abs(w) if self.is_l1 else w * w / 2)).sum())
-
-    def slope(self, w: Array, direction: Array) -> float:
-        """The derivative along the direction, on arriving at w."""
-        by_entry = np.where(w != 0, np.sign(w), -np.sign(direction)) if self.is_l1 else w
-        return float((self.prices * by_entry * direction).sum())
-
-    def conjugate(self, pull: Array) -> tuple[float, float]:
-        """The factor that makes a dual point with this Gᵀβ feasible, and what the penalty then takes from its gain."""
-        priced = self.prices > 0
-        ratios = pull[:, priced] / self.prices[priced]
-        if self.is_l1:
-            return 1 / max(1.0, float(np.abs(ratios).max())), 0.0
-        return 1.0, float((ratios * pull[:, priced]).sum() / 2)
-
-
-@dataclass(frozen=True)
 class LinearFit:
     w: Array  # outputs by the design's columns
     scores: Array
-    units: Array
+    duals: Array
     objective: float
     gap: float
     steps: int
@@ -60,9 +39,9 @@ class LinearFit:
 class Newton:
     def __init__(self, design: Design, loss: Loss, penalty: Penalty, job: Job, by_rows: bool | None = None) -> None:
         self.design, self.loss, self.penalty, self.job = design, loss, penalty, job
-        self.directions = Directions(design, loss, penalty.prices, job, by_rows)
+        self.directions = Directions(design, loss, penalty.factors, job, by_rows)
         self.w, shape = np.zeros((loss.outputs, design.width)), (loss.outputs, design.count)
-        self.scores, self.units, self.free = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.bool_)
+        self.scores, self.duals, self.free = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.bool_)
         self.anchor, self.width = np.zeros(shape), self._first_width()
         self._anchored = (0, math.inf)  # the step at which the anchor last moved, and the smoothing gap then
         self.steps = 0
@@ -80,20 +59,20 @@ class Newton:
 
         Narrow the smoothing unless the gap is falling fast as it is: the more, the fewer steps the last move cost.
         """
-        if decrement > self.width * float(((self.units - self.anchor) ** 2 @ self.loss.costs).sum()):
+        if decrement > self.width * float(((self.duals - self.anchor) ** 2 @ self.loss.costs).sum()):
             return
         spent, before = self.steps - self._anchored[0], self._anchored[1]
         if may_narrow and (smoothing_gap > before / 8 or before == math.inf):
             self.width = max(self.width / (8 if spent <= 2 else 4 if spent <= 10 else 1.5), 1e-7 * self.loss.scale)
-        self.anchor[:], self._anchored = self.units, (self.steps, smoothing_gap)
+        self.anchor[:], self._anchored = self.duals, (self.steps, smoothing_gap)
         self._respond(self.scores, 0.0)
         self._update_pull()
 
-    def start(self, w: Array, units: Array | None = None) -> "Newton":
+    def start(self, w: Array, duals: Array | None = None) -> "Newton":
         """Begin from an earlier solution."""
         self.w[:], self.scores = w, self._times(w)
-        if units is not None:
-            self.anchor[:] = units
+        if duals is not None:
+            self.anchor[:] = duals
         self.width /= 16
         return self
 
@@ -103,17 +82,17 @@ class Newton:
         wide = design.features > 300 and design.count * design.stored > TINY and self.directions.by_rows is not False
         if not (design.sparse and wide) or self.penalty.is_l1:
             return None
-        coordinates, gaps = Coordinates(design, loss, self.penalty.prices, seed), [math.inf] * 3
+        coordinates, gaps = Coordinates(design, loss, self.penalty.factors, seed), [math.inf] * 3
         while steps + 1 < most_steps and not self.job.out_of_time():
             coordinates.improve()
             self.w[:], steps = coordinates.w.T, steps + 1
-            objective, gap = self._certificate(coordinates.units)
+            objective, gap = self._certificate(coordinates.duals)
             if gap <= tolerance * objective:
-                return LinearFit(self.w, self.scores, coordinates.units, objective, gap, steps, Stop.CONVERGED)
+                return LinearFit(self.w, self.scores, coordinates.duals, objective, gap, steps, Stop.CONVERGED)
             if not gap < gaps[-3] / 2:
                 break
             gaps.append(gap)
-        self.start(coordinates.w.T, coordinates.units)
+        self.start(coordinates.w.T, coordinates.duals)
         return None
 
     def solve(self, tolerance: float, most_steps: float = math.inf) -> LinearFit:
@@ -138,7 +117,7 @@ class Newton:
                 objective, gap = self._certificate()
                 if stop or gap <= tolerance * objective:
                     stop = Stop.CONVERGED if stop is None or gap <= tolerance * objective + rounding else stop
-                    return LinearFit(self.w.copy(), self.scores, self.units.copy(), objective, gap, self.steps, stop)
+                    return LinearFit(self.w.copy(), self.scores, self.duals.copy(), objective, gap, self.steps, stop)
                 self._update_pull()
             first = max(first, gap / objective)
             if self.is_root:
@@ -160,11 +139,11 @@ class Newton:
         return self.design.times(w[0])[None] if len(w) == 1 else np.array([self.design.times(part) for part in w])
 
     def _respond(self, change: Array, length: float) -> float:
-        return self.loss.respond(self.scores, change, length, (self.anchor, self.width), (self.units, self.free))
+        return self.loss.respond(self.scores, change, length, (self.anchor, self.width), (self.duals, self.free))
 
     def _update_pull(self) -> None:
         """Only the rows whose u has changed are read."""
-        for output, (now, before) in enumerate(zip(self.units, self._pulled, strict=True)):
+        for output, (now, before) in enumerate(zip(self.duals, self._pulled, strict=True)):
             rows = (now != before).nonzero()[0]
             self._pull[output] += self.design.transposed_times(self.loss.costs[rows] * (now - before)[rows], rows)
             before[:] = now
@@ -172,30 +151,30 @@ class Newton:
     def _gaps(self) -> tuple[float, float, float]:
         """The objective; the part of the gap that is due to smoothing; and an estimate of all of it."""
         self._update_pull()
-        losses, gain = self.loss.values(self.scores, self.units)
+        losses, gain = self.loss.values(self.scores, self.duals)
         objective, paired = self.penalty.value(self.w) + losses, float(np.vdot(self.w, self._pull))
         factor, conjugate = self.penalty.conjugate(self._pull)
         smoothing_gap = losses - gain + paired
         if factor < 1:
-            gain = self.loss.values(self.scores, factor * self.units)[1]
+            gain = self.loss.values(self.scores, factor * self.duals)[1]
         # A free intercept needs β to sum to zero. Making them do so moves Gᵀβ by about their sum times a row.
-        unpriced = self.penalty.prices == 0
+        unpriced = self.penalty.factors == 0
         imbalance = self._pull[:, unpriced]
         gap = objective - gain + conjugate + factor * float((imbalance * self.w[:, unpriced]).sum())
         return objective, smoothing_gap, abs(gap) + float((imbalance**2).sum()) * self.design.typical_norm / 8
 
-    def _certificate(self, units: Array | None = None) -> tuple[float, float]:
+    def _certificate(self, duals: Array | None = None) -> tuple[float, float]:
         """The objective and the gap to a feasible dual point, with nothing carried over from earlier steps."""
         self.scores = self._times(self.w)
         self._respond(self.scores, 0.0)
-        units = self.units if units is None else units
-        units = units if self.penalty.prices.all() else self.loss.balanced(units)
+        duals = self.duals if duals is None else duals
+        duals = duals if self.penalty.factors.all() else self.loss.balanced(duals)
         self._pull, self._pulled[:] = (
-            np.array([self.design.transposed_times(self.loss.costs * part) for part in units]),
-            units,
+            np.array([self.design.transposed_times(self.loss.costs * part) for part in duals]),
+            duals,
         )
         factor, conjugate = self.penalty.conjugate(self._pull)
-        losses, gain = self.loss.values(self.scores, factor * units)
+        losses, gain = self.loss.values(self.scores, factor * duals)
         objective = self.penalty.value(self.w) + losses
         return objective, min(objective, max(0.0, objective - gain + conjugate))
 
@@ -205,9 +184,9 @@ class Newton:
         if penalty.is_l1:
             rows = self.free[0].nonzero()[0]
             weights = stiffness * self.loss.costs[rows]
-            direction = lasso_step(self.design, rows, weights, -self._pull[0], penalty.prices, self.w[0])[None]
+            direction = lasso_step(self.design, rows, weights, -self._pull[0], penalty.factors, self.w[0])[None]
         else:
-            direction = self.directions.newton(penalty.prices * self.w - self._pull, self.free, stiffness, accuracy)
+            direction = self.directions.newton(penalty.factors * self.w - self._pull, self.free, stiffness, accuracy)
         change = self._times(direction)
         start = -penalty.slope(self.w, -direction) - float(np.vdot(self._pull, direction))
         if not start < 0:

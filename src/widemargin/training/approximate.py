@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from widemargin.linear.landmarks import LandmarkDesign
-from widemargin.linear.losses import MarginLoss
-from widemargin.linear.newton import Penalty
+from widemargin.linear.losses import MarginLoss, regression_loss
+from widemargin.linear.penalty import Penalty
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.threads import serial_blas
-from widemargin.training.formulations import Formulation, Task, Tube, spread
+from widemargin.training.formulations import Formulation, Task, Tube
 from widemargin.training.linear_models import LinearTrainer
 from widemargin.training.machine import Machine
 from widemargin.training.trainer import Earlier, Trainer
@@ -48,8 +48,7 @@ def train_on_landmarks(
         design = LandmarkDesign(trainer.gram, task.rows, candidates, job)
         costs, offset = formulation.bound() * task.weights, 0.0
         if isinstance(formulation, Tube):
-            offset, scale = float(np.average(task.targets, weights=task.weights)), spread(task.targets, task.weights)
-            loss = MarginLoss(task.targets - offset, costs, scale=scale, one_sided=False, epsilon=formulation.epsilon)
+            loss, offset = regression_loss(task.targets, costs, formulation.epsilon)
         else:
             loss = MarginLoss(task.targets, costs)
         last = earlier and earlier(index, task)

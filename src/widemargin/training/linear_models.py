@@ -8,7 +8,8 @@ import numpy as np
 
 from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss
-from widemargin.linear.newton import LinearFit, Newton, Penalty
+from widemargin.linear.newton import LinearFit, Newton
+from widemargin.linear.penalty import Penalty
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.runtime.threads import serial_blas
@@ -51,6 +52,6 @@ class LinearTrainer:
             with serial_blas():
                 solver = Newton(self.design, loss.weighted(~held), self.penalty, self.job, self.by_rows)
                 solver.is_root = False
-                return by_problem(solver.start(fit.w, fit.units).solve(FOLD_TOLERANCE, self.most_steps).scores)
+                return by_problem(solver.start(fit.w, fit.duals).solve(FOLD_TOLERANCE, self.most_steps).scores)
 
         return held_out_scores(signs, loss.costs, without, seed, keys)
