@@ -255,7 +255,7 @@ class KernelMachine(BaseEstimator):  # type: ignore[misc]
         problems = np.repeat(np.arange(len(machines)), [machine.members.size for machine in machines])
         coefficients = np.concatenate([machine.coefficients for machine in machines])
         factors = self.class_weight_[targets[dataset.rows[members]]] if is_classifier(self) else 1.0
-        rows, owners, coefficients = dataset.spread(members, coefficients, self._bounds[problems] * factors)
+        rows, owners, coefficients = dataset.share_among_copies(members, coefficients, self._bounds[problems] * factors)
         support, table_rows, height = self._arrange(rows, problems[owners], targets)
         require(8 * height * support.size, f"A model with {height:,} coefficients for each of {support.size:,} vectors")
         places = np.empty(length(X), np.int64)

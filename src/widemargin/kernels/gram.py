@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.robust import is_wild
 
 COSTLY = 200  # an entry's cost: past it, computing one takes several times as long as moving one
 
@@ -16,6 +17,13 @@ Strip = Callable[[Array, Array], Array]
 
 Filler = Callable[[Array, Array], None]
 """(block, sources) writes K[sources, targets] to the block, for the targets that the filler was made for."""
+
+
+def is_far_longer(lengths: Array) -> Array:
+    """Which rows are over a thousand times as long as the median row. Unlike `is_wild`, it allows for many."""
+    positive = lengths[lengths > 0]
+    median = np.partition(positive, (positive.size - 1) // 2)[(positive.size - 1) // 2] if positive.size else 0
+    return np.asarray(lengths > 1000 * median)
 
 
 class Gram(ABC):
@@ -54,9 +62,19 @@ class Gram(ABC):
         return lambda block, sources: np.copyto(block, self.block(sources, targets, dtype))
 
     def magnitude(self, rows: Array) -> float:
-        """The size of the larger entries, from a sample; 1 if they are all zero."""
-        sample = rows[:: -(-rows.size // 64)]
-        return float(np.abs(self.block(sample, sample, np.float64)[:, : sample.size]).max()) or 1.0
+        """The typical size of a kernel value: the largest in a sample without wild rows, or 1 if all are zero."""
+        return float(np.abs(self.sample(rows, 64)).max()) or 1.0
+
+    def sample(self, rows: Array, most: int) -> Array:
+        """The square of K on at most so many of the rows, without those whose values are wildly large."""
+        square = self.square(rows[:: -(-rows.size // most)])
+        sizes = np.abs(square.diagonal())
+        usual = ~(is_wild(sizes) | is_far_longer(np.sqrt(sizes)))
+        return square if usual.all() else square[usual][:, usual]
+
+    def square(self, rows: Array) -> Array:
+        """K[rows, rows] in float64, without filler."""
+        return self.block(rows, rows, np.float64)[:, : rows.size]
 
     def sharpened(self) -> "Gram | None":
         """The same matrix with less `noise`, at more cost, if there is such a form."""

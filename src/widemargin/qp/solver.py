@@ -14,11 +14,11 @@ from widemargin.qp.second_order import SecondOrder
 from widemargin.qp.shrinking import ActiveSet
 from widemargin.qp.smo import solve_block, subtract_rows
 from widemargin.qp.working_set import BY_PULL, chances_after, extremes, select
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job, Stop
 
-TINY = 256  # rows: so few that float64 throughout, and going far past the tolerance, cost next to nothing
 BLOCK = 1024  # variables in a block: larger ones save few rounds, and SMO on them leaves the second-level cache
 WHOLE = 2048  # but so few in all are best solved in one
 BUSY_WHOLE = 3000  # and so are these, once a third of them are support vectors
@@ -48,7 +48,7 @@ class Solver:
         self._auditor = Auditor(problem, gram)
         self._second_order = SecondOrder(problem, gram, job)
         self._patience = 1.0
-        self.leniency = 0.0  # a bound on the slopes' errors that needs no audit: for fits that are only scored
+        self.allowed_error = 0.0  # a bound on the slopes' errors that needs no audit: for fits that are only scored
         self._updates = 0  # of the slopes, since they were computed afresh
         self.is_root = True  # only the first solver of a task moves the progress bar
 
@@ -63,7 +63,7 @@ class Solver:
         """A solver for another problem on the same rows, which starts from this point times `factor`."""
         other = Solver(problem, self.gram, self.job, self.most_steps, self.shrinking)
         start, other.is_root, other._second_order = problem.feasible(factor * self.beta), False, self._second_order
-        other.leniency = self.leniency
+        other.allowed_error = self.allowed_error
         other.dtype = other.dtype if self.dtype is np.float32 else np.float64
         if other.dtype is not self.dtype:
             other._move_to(start)
@@ -163,7 +163,7 @@ class Solver:
                 spent += gram.product_time(size, active.rows.size) + Gram.product_time(gram, size, size)
 
     def _allowance(self, size: int) -> int:
-        return int(min(self.most_steps - self.steps, STEPS_PER_MEMBER * max(size, TINY)))
+        return int(min(self.most_steps - self.steps, STEPS_PER_MEMBER * max(size, thresholds.TINY_ROWS)))
 
     def _improve(self, active: ActiveSet, members: Array, goal: float) -> tuple[int, Array, float]:
         """Cut the violation among these variables to a tenth. Returns the steps, those that moved, and the gain."""
@@ -180,7 +180,7 @@ class Solver:
         beta, slopes, lower, upper, _ = state = active.state
         members, rows = np.arange(beta.size), np.concatenate([active.rows] * len(active.beta))
         block, allowed = self.gram.block(rows, rows, self.dtype), self._allowance(beta.size)
-        aim = goal * (1e-9 if self.problem.rows.size <= TINY else 0.9)
+        aim = goal * (1e-9 if self.problem.rows.size <= thresholds.TINY_ROWS else 0.9)
         fraction, run, total = 1e-5 if self.dtype is np.float32 else 1e-14, 3 * max(beta.size, 500), 0
         moved = np.zeros(beta.size, np.bool_)
 
@@ -211,10 +211,10 @@ class Solver:
         # With a costly kernel, all at once pays only if many of them are support vectors.
         variables, cost, is_busy = beta.size, self.gram.cost, 3 * np.count_nonzero(beta) > beta.size
         is_cheap = variables <= WHOLE and variables**2 * cost <= self.gram.whole_work
-        if variables <= TINY or is_cheap or (is_busy and variables <= BUSY_WHOLE):
+        if variables <= thresholds.TINY_ROWS or is_cheap or (is_busy and variables <= BUSY_WHOLE):
             size = variables
         elif cost < COSTLY:
-            size = BLOCK if is_busy else min(BLOCK, max(TINY, variables // 256 * 64))
+            size = BLOCK if is_busy else min(BLOCK, max(thresholds.TINY_ROWS, variables // 256 * 64))
         else:
             size = min(BLOCK, max(128, variables // 512 * 64))
         size = min(size, max(64, math.isqrt(self.job.afford(8 * size**2, share=0.25) // 8)))
@@ -241,7 +241,7 @@ class Solver:
     def _precision(self) -> Any:
         """Float32 if a step to a variable's bound would leave only a small error in the slopes."""
         problem = self.problem
-        if problem.rows.size <= TINY or problem.reach < math.inf:
+        if problem.rows.size <= thresholds.TINY_ROWS or problem.reach < math.inf:
             return np.float64
         sample = problem.rows[:: problem.rows.size // 64]
         weights = np.full(sample.size, (problem.upper - problem.lower).mean() / sample.size)
@@ -275,11 +275,11 @@ class Solver:
 
     def _is_doubtful(self) -> bool:
         """Whether the slopes may have errors that matter."""
-        if not self.leniency:
+        if not self.allowed_error:
             exact_updates = 1 if len(self.beta) == 1 else 0  # adding layers up rounds too
             return self.dtype is np.float32 or self._updates > exact_updates
         rows = self.problem.rows
-        return not self.gram.rounding(rows, self.beta.sum(axis=0), rows[::16], self.dtype).max() <= self.leniency
+        return not self.gram.rounding(rows, self.beta.sum(axis=0), rows[::16], self.dtype).max() <= self.allowed_error
 
     def _audit(self) -> float:
         if self._is_doubtful():

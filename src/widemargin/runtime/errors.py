@@ -11,6 +11,10 @@ class NotSeparableError(ValueError):
     """A hard margin was asked for, and no boundary separates the classes."""
 
 
+class PrecisionError(ValueError):
+    """Float64 cannot solve the problem, and the best model found is no better than a constant."""
+
+
 class FileFormatError(ValueError):
     """A file cannot be read; the message names the file, the place and the cause."""
 

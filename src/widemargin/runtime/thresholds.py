@@ -9,6 +9,8 @@ Compiled code must be given them as arguments.
 
 # The kernel solver
 
+TINY_ROWS = 256  # With so few, float64 throughout and solving far past the tolerance cost next to nothing.
+
 
 # Small problems in bulk
 

@@ -19,10 +19,10 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.supplied import take
 from widemargin.model.expansion import make_expansion
-from widemargin.qp.solver import TINY
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Stop
-from widemargin.training.batches import climb_in_bulk
+from widemargin.training.batches import paths_in_bulk
 from widemargin.training.calibration import Calibration
 from widemargin.training.dataset import Dataset
 from widemargin.training.formulations import Formulation, Task
@@ -83,7 +83,7 @@ class Climb:
         Cs = [cell.C for cell, formulation in self.line.items() if trainer.takes_batches(formulation)]
         if not tasks or not Cs or self.calibrate or trainer.job.out_of_time():
             return {}
-        chains = climb_in_bulk(trainer.gram, [*tasks.values()], Cs, trainer.tolerance, trainer.job)
+        chains = paths_in_bulk(trainer.gram, [*tasks.values()], Cs, trainer.tolerance, trainer.job)
         return dict(zip(tasks, chains, strict=False))
 
     def _climb(
@@ -102,7 +102,7 @@ class Climb:
             if solver is None:
                 guess = formulation.start(start.on(task.members), start.bound) if start else None
                 solver = trainer.solver(formulation, task, gram, is_root=False).start(guess)
-                solver.leniency = LENIENCY * trainer.tolerance * formulation.unit(task, gram)
+                solver.allowed_error = LENIENCY * trainer.tolerance * formulation.unit(task, gram)
             else:
                 solver = solver.branch(formulation.problem(task, gram))
             machine = trainer.machine(task, formulation.fit(task, solver, trainer.tolerance), self.calibrate, began)
@@ -174,7 +174,11 @@ class Search:
             self._machines.setdefault(cell, {})
         rows = max((task.rows for task in self.folds[0].planned if isinstance(task, Task)), key=len)
         trainer = trainers[lines[0][0].gamma]
-        groups = [folds] if rows.size <= TINY or trainer.caches(rows, reused=True) else [[fold] for fold in folds]
+        groups = (
+            [folds]
+            if rows.size <= thresholds.TINY_ROWS or trainer.caches(rows, reused=True)
+            else [[fold] for fold in folds]
+        )
         units = [(line, problem, group) for line in reversed(lines) for problem in problems for group in groups]
         job.expect(len(units))
         climbs = trainer.run([(trainers[unit[0][0].gamma], plan(*unit)) for unit in units])

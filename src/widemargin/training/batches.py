@@ -61,17 +61,17 @@ class Batch:
                 machine.held_out = np.where(folds[own] < 0, np.nan, held_out)
         return machines
 
-    def climb(self, weights: Sequence[Array], Cs: Sequence[float], tolerance: float) -> list[list[Machine]]:
+    def fit_paths(self, weights: Sequence[Array], Cs: Sequence[float], tolerance: float) -> list[list[Machine]]:
         """For a single task under each of the weights: the machines for as many of the rising Cs as are soon solved."""
         limits = np.array([C * self._targets * fold for fold in weights for C in Cs])
         parents = [variant - 1 if variant % len(Cs) else -1 for variant in range(len(limits))]
         self._solve(limits, parents, [tolerance] * len(limits), 0)
-        chains: list[list[Machine]] = [[] for _ in weights]
+        paths: list[list[Machine]] = [[] for _ in weights]
         for variant in range(len(limits)):
             fold, place = divmod(variant, len(Cs))
-            if len(chains[fold]) == place and (machine := self._machines(variant, Cs[place])[0]):
-                chains[fold].append(machine)
-        return chains
+            if len(paths[fold]) == place and (machine := self._machines(variant, Cs[place])[0]):
+                paths[fold].append(machine)
+        return paths
 
     def _solve(
         self, limits: Array, parents: list[int], tolerances: list[float], guess: Any, halves: Sequence[float] = ()
@@ -105,16 +105,16 @@ class Batch:
         return machines
 
 
-def climb_in_bulk(
+def paths_in_bulk(
     gram: Gram, tasks: Sequence[Task], Cs: Sequence[float], tolerance: float, job: Job
 ) -> list[list[Machine]]:
-    """`Batch.climb` for tasks that differ only in their weights: for as many as size, budget and time allow."""
+    """`Batch.fit_paths` for tasks that differ only in their weights: for as many as size, budget and time allow."""
     task, count, Cs = tasks[0], tasks[0].rows.size, Cs[:MOST_VARIANTS]
     if count > MOST_ROWS or job.afford(size := 12 * (count + 64) ** 2 + 32 * MOST_VARIANTS * count, share=0.6) < size:
         return []
     square = gram.block(task.rows, task.rows, np.float64)
     batch = Batch(gram, task.rows, Squares(square, square, square), np.array([[0, count, 0, 0]]), [task])
-    chains: list[list[Machine]] = []
-    while (next_tasks := tasks[len(chains) :][: MOST_VARIANTS // len(Cs)]) and not job.out_of_time():
-        chains += batch.climb([fold.weights for fold in next_tasks], Cs, tolerance)
-    return chains
+    paths: list[list[Machine]] = []
+    while (next_tasks := tasks[len(paths) :][: MOST_VARIANTS // len(Cs)]) and not job.out_of_time():
+        paths += batch.fit_paths([fold.weights for fold in next_tasks], Cs, tolerance)
+    return paths

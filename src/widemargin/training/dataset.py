@@ -104,7 +104,7 @@ class Dataset:
             variance = float((shares * norms[self.rows]).sum())
         return 0.0 if variance <= (1e-15 * mean) ** 2 < np.inf else variance  # no more than the mean's rounding
 
-    def spread(self, members: Array, coefficients: Array, bounds: Array) -> tuple[Array, Array, Array]:
+    def share_among_copies(self, members: Array, coefficients: Array, bounds: Array) -> tuple[Array, Array, Array]:
         """Share coefficients among their members' copies, filling one after another up to bound x weight.
 
         Returns the copies' rows, the index of the coefficient that each draws on, and their own coefficients.

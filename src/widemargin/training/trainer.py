@@ -20,7 +20,8 @@ from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE
 from widemargin.kernels.stored import CachedGram, PrecomputedGram
 from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, ask, check_matrix, length
-from widemargin.qp.solver import BUSY_WHOLE, TINY, WHOLE, Solver
+from widemargin.qp.solver import BUSY_WHOLE, WHOLE, Solver
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import IndefiniteKernelWarning
 from widemargin.runtime.job import Job, Stop
@@ -111,7 +112,9 @@ class Trainer:
         if not (self.takes_batches(formulation) or (nu and not calibrate)) or not tasks[0].classes:
             return {}
         entries = sum(task.rows.size for task in tasks)
-        if len(tasks) < 10 and entries <= TINY * len(tasks):  # few and tiny: the outer loop polishes them
+        if len(tasks) < 10 and entries <= thresholds.TINY_ROWS * len(
+            tasks
+        ):  # few and tiny: the outer loop polishes them
             return {}
 
         def guess(index: int) -> Array:
@@ -167,7 +170,7 @@ class Trainer:
         """Rows are kept if they are costly; or if they make one block, which several problems will use."""
         if type(self.gram) is not TiledGram:
             return isinstance(self.gram, CallableGram)
-        return rows.size > TINY and (self.gram.cost >= WORTH_CACHING or (reused and rows.size <= WHOLE))
+        return rows.size > thresholds.TINY_ROWS and (self.gram.cost >= WORTH_CACHING or (reused and rows.size <= WHOLE))
 
     def cached(self, rows: Array, reused: bool) -> Gram:
         """The Gram operator for tasks on these rows."""
