@@ -12,6 +12,7 @@ from widemargin.auto.examples import Examples
 from widemargin.auto.tuning import fit_tuned
 from widemargin.kernels.kernel import ON_HISTOGRAMS
 from widemargin.runtime.compiler import Array
+from widemargin.tables.clipping import clipped
 from widemargin.tables.preprocessing import SCALES, TablePreprocessor
 from widemargin.tables.sparse_scaling import SparseScaler
 
@@ -31,16 +32,17 @@ class Recipe:
     free: list[str]  # the parameters to search for
     relative: list[str]  # those whose defaults suit a target of variance 1
     preprocessor: TablePreprocessor
+    clip: bool
     scoring: Any
     seed: int | None
 
     def fit(self, X: Any, y: Array) -> Fitted:
         if scipy.sparse.issparse(X):
-            preprocessor = SparseScaler.learn(X, self.preprocessor.scale)
+            preprocessor = SparseScaler.learn(X, self.preprocessor.scale, self.clip)
         else:
             preprocessor = clone(self.preprocessor).fit(X)
         features, entry = preprocessor.transform(X), MODELS[self.model]
-        scaled = {name: getattr(self.estimator, name) * (float(y.std()) or 1.0) for name in self.relative}
+        scaled = {name: getattr(self.estimator, name) * (float(clipped(y).std()) or 1.0) for name in self.relative}
         estimator = clone(self.estimator).set_params(**scaled)
         return Fitted(preprocessor, *fit_tuned(entry, estimator, self.free, features, y, self.scoring, self.seed))
 
@@ -69,7 +71,16 @@ def write_recipe(settings: dict[str, Any], examples: Examples) -> Recipe:
     steps = _preprocessor(settings, examples.X, usable)
     in_units = ("C", "epsilon") if examples.task == "regression" and steps.scale != "none" else ()
     relative = [name for name in in_units if name in usable and name not in given]
-    return Recipe(model, estimator, free, relative, steps, settings["scoring"], settings["random_state"])
+    return Recipe(
+        model,
+        estimator,
+        free,
+        relative,
+        steps,
+        settings["scale"] != "minmax",
+        settings["scoring"],
+        settings["random_state"],
+    )
 
 
 def _preprocessor(settings: dict[str, Any], X: Any, parameters: dict[str, Any]) -> TablePreprocessor:

@@ -22,6 +22,7 @@ from widemargin.runtime.memory import require
 from widemargin.runtime.text import quoted
 from widemargin.selection.folds import make_folds, possible_folds, sample_rows
 from widemargin.selection.path import regularization_path
+from widemargin.tables.clipping import clipped
 from widemargin.tables.frames import as_frame, match_name, typed
 from widemargin.tables.preprocessing import TablePreprocessor
 from widemargin.tables.roles import identifiers
@@ -90,7 +91,7 @@ def compare(
     # Fitted on all the rows, this only places the grid and draws the effect of C. No score in the table uses it.
     overall = clone(TablePreprocessor() if preprocessor is None else preprocessor).fit(frame)
     features = overall.transform(frame)
-    contenders = Contenders(len(classes), 1 / features.var(axis=0).sum(), *grids, n_jobs)
+    contenders = Contenders(len(classes), 1 / sum(clipped(feature).var() for feature in features.T), *grids, n_jobs)
 
     result = Comparison(classes, labels.size, folds, {name: [] for name in NAMES}, notes)
     first_repeat: list[tuple[dict[str, Any], TablePreprocessor, tuple[Array, Array]]] = []

@@ -1,5 +1,6 @@
-"""From a table to a matrix. scikit-learn's transformers learn the figures, which are then kept as plain data."""
+"""From a table to a matrix of features. What is learned about each column is kept as plain data."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -7,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
+from widemargin.tables.clipping import clip_bounds, clipped
 from widemargin.tables.frames import as_frame, spelling_keys, typed
 from widemargin.tables.values import Kind
 
@@ -29,6 +29,8 @@ class NumberColumn:
     fill: float
     centre: float
     spread: float
+    low: float = -math.inf  # Values are first clipped to these bounds, which are finite if training had wild values.
+    high: float = math.inf
 
     @property
     def features(self) -> list[str]:
@@ -36,7 +38,9 @@ class NumberColumn:
 
     def write(self, cells: pl.Series, out: Array) -> None:
         values = numbers_of(cells)
-        out[:, 0] = (np.where(np.isnan(values), self.fill, values) - self.centre) / self.spread
+        out[:, 0] = (
+            np.where(np.isnan(values), self.fill, values.clip(self.low, self.high)) - self.centre
+        ) / self.spread
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     scale : {'standard', 'minmax', 'none'}, default='standard'
         To mean 0 and variance 1, to the range 0 to 1, or not at all. One-hot features are always 0 or 1.
+        'standard' first clips wild values, such as a missing-value code of 99999, so that they flatten no column.
     impute : {'median', 'mean', 'zero'}, default='median'
         What stands for a missing number or date. A missing category is a category of its own.
     max_categories : int, default=100
@@ -110,41 +115,44 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.max_categories, Integral) or self.max_categories < 1:
             raise ValueError(f"The 'max_categories' parameter must be an int >= 1. Got {self.max_categories!r}.")
         frame, kinds = typed(as_frame(X), {})
-        numeric = [cells for cells in frame if kinds[cells.name] != "category" and cells.n_unique() > 1]
-        learned: dict[str, NumberColumn | CategoryColumn] = {
-            cells.name: NumberColumn(cells.name, kinds[cells.name], *figures)
-            for cells, figures in zip(numeric, self._figures(numeric), strict=True)
-        }
-        for cells in frame.select(pl.col(pl.Categorical)):
-            keys = category_keys(cells, self.exact_text)
-            if len(counts := keys.alias("key").value_counts()) > 1:
-                frequent = sorted(
-                    counts.sort("count", "key", descending=[True, False])["key"].head(self.max_categories)
-                )
-                spellings = sorted(cells.filter(keys.is_in(frequent)).drop_nulls().unique())
-                learned[cells.name] = CategoryColumn(cells.name, "category", frequent, bool(self.exact_text), spellings)
-        if not learned:
+        learned = (
+            (self._learn_categories if kind == "category" else self._learn_numbers)(frame[name], kind)
+            for name, kind in kinds.items()
+        )
+        if not (columns := [column for column in learned if column]):
             raise ValueError(f"There is nothing to learn from: no column varies among the {frame.height} sample(s).")
-        self.columns_ = [learned[name] for name in frame.columns if name in learned]
+        self.columns_ = columns
         self.feature_names_in_, self.n_features_in_ = np.array(frame.columns, object), frame.width
         return self
 
-    def _figures(self, numeric: list[pl.Series]) -> list[list[float]]:
-        """The fill, centre and spread of each column."""
-        if not numeric:
-            return []
-        imputer = SimpleImputer(strategy="constant" if self.impute == "zero" else self.impute)
-        raw = np.column_stack([numbers_of(cells) for cells in numeric])
-        low, high = np.nanmin(raw, axis=0), np.nanmax(raw, axis=0)
-        # In a column of ticks and blanks, the usual filling would make every cell a tick.
-        fills = np.where(low == high, 1.0 * (low == 0), imputer.fit(raw).statistics_)
-        values = np.where(np.isnan(raw), fills, raw)
-        centres, spreads = np.zeros(len(numeric)), np.ones(len(numeric))
+    def _learn_numbers(self, cells: pl.Series, kind: Kind) -> NumberColumn | None:
+        if cells.n_unique() < 2:
+            return None
+        values = numbers_of(cells)
+        present = values[~np.isnan(values)]
+        low, high = clip_bounds(present) if self.scale == "standard" else (-math.inf, math.inf)
+        if present.min() == present.max():  # In a column of ticks and blanks, a median would make every cell a tick.
+            fill = float(present[0] == 0)
+        else:
+            fill = 0.0 if self.impute == "zero" else float(getattr(np, self.impute)(clipped(present)))
+        fill = min(max(fill, low), high)
+        values = np.where(np.isnan(values), fill, values.clip(low, high))
+        centre, spread = 0.0, 1.0
         if self.scale == "standard":
-            centres, spreads = (scaler := StandardScaler().fit(values)).mean_, scaler.scale_
+            centre, spread = values.mean(), values.std()
         elif self.scale == "minmax":
-            centres, spreads = (scaler := MinMaxScaler().fit(values)).data_min_, 1 / scaler.scale_
-        return list(np.column_stack([fills, centres, spreads]).tolist())
+            centre, spread = values.min(), np.ptp(values)
+        if spread <= values.size * np.finfo(float).eps * abs(centre):  # The values differ only by rounding.
+            spread = 1.0
+        return NumberColumn(cells.name, kind, fill, float(centre), float(spread), low, high)
+
+    def _learn_categories(self, cells: pl.Series, kind: Kind) -> CategoryColumn | None:
+        keys = category_keys(cells, self.exact_text)
+        if len(counts := keys.alias("key").value_counts()) < 2:
+            return None
+        frequent = sorted(counts.sort("count", "key", descending=[True, False])["key"].head(self.max_categories))
+        spellings = sorted(cells.filter(keys.is_in(frequent)).drop_nulls().unique())
+        return CategoryColumn(cells.name, kind, frequent, bool(self.exact_text), spellings)
 
     def transform(self, X: Any) -> Array:
         """The features, as a float64 matrix. Columns that the model does not use may be absent."""

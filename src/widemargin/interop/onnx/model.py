@@ -66,7 +66,13 @@ def _features(graph: Graph, model: Any) -> str:
         parts = (_one_hot(graph, c) if isinstance(c, CategoryColumn) else _number(graph, c) for c in steps.columns_)
         return graph.Concat(*parts, axis=1)
     X = graph.input("X", DOUBLE, [ROWS, model.n_features_in_])
-    return graph.Div(X, model.preprocessor_.spreads) if hasattr(model, "preprocessor_") else X
+    if (scaler := getattr(model, "preprocessor_", None)) is None:
+        return X
+    return graph.Div(X if scaler.bounds is None else _clip(graph, X, *scaler.bounds), scaler.spreads)
+
+
+def _clip(graph: Graph, values: str, low: float | Array, high: float | Array) -> str:
+    return graph.Min(graph.Max(values, low), high) if np.isfinite([low, high]).any() else values
 
 
 def _input(graph: Graph, name: str, element: int) -> str:
@@ -77,7 +83,7 @@ def _input(graph: Graph, name: str, element: int) -> str:
 
 def _number(graph: Graph, column: NumberColumn) -> str:
     values = _input(graph, column.name, DOUBLE)
-    filled = graph.Where(graph.Equal(values, values), values, column.fill)
+    filled = graph.Where(graph.Equal(values, values), _clip(graph, values, column.low, column.high), column.fill)
     return graph.Div(graph.Sub(filled, column.centre), column.spread)
 
 
