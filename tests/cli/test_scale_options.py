@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from widemargin import SVC, LinearSVC, NuSVC, load
-from widemargin.auto import forecast
+from widemargin.auto import time_estimate as forecast
 from widemargin.cli.main import main
 
 

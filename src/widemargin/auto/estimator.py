@@ -14,7 +14,7 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.auto.catalog import MODELS, stated_task
-from widemargin.auto.examples import Examples, gather_examples
+from widemargin.tables.examples import Examples, gather_examples
 from widemargin.auto.metrics import classification_metrics, regression_metrics
 from widemargin.auto.recipe import Recipe, write_recipe
 from widemargin.auto.sparse_rows import aligned

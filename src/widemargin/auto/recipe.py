@@ -8,7 +8,7 @@ import scipy.sparse
 from sklearn.base import clone
 
 from widemargin.auto.catalog import MODELS, build, default_model, usable_parameters
-from widemargin.auto.examples import Examples
+from widemargin.tables.examples import Examples
 from widemargin.auto.tuning import fit_tuned
 from widemargin.kernels.kernel import ON_HISTOGRAMS
 from widemargin.runtime.compiler import Array

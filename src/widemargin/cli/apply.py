@@ -31,9 +31,9 @@ def predict(
     if output:
         check_output(output, model, data)
 
-    from widemargin.auto.data_files import is_libsvm
-    from widemargin.auto.model_input import libsvm_batches, table_batches
-    from widemargin.auto.predictions import prediction_frame
+    from widemargin.auto.data_file import is_libsvm
+    from widemargin.auto.batches import libsvm_batches, table_batches
+    from widemargin.auto.predict_file import prediction_frame
     from widemargin.storage.streams import rereadable
     from widemargin.tables.files import csv_blocks, write_csv
 
@@ -69,9 +69,9 @@ def evaluate(
     """Measure a model on a file that has the true values."""
     from sklearn.base import is_regressor
 
-    from widemargin.auto import predictions
-    from widemargin.auto.data_files import is_libsvm
-    from widemargin.auto.model_input import libsvm_batches, table_batches
+    from widemargin.auto import predict_file as predictions
+    from widemargin.auto.data_file import is_libsvm
+    from widemargin.auto.batches import libsvm_batches, table_batches
     from widemargin.report.summary import metric_lines
     from widemargin.storage.streams import rereadable
 

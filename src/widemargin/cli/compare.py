@@ -60,7 +60,7 @@ def _read(path: Any, columns: Columns, reading: Reading) -> tuple[Any, Any, str,
     """The features, the labels, what to call them, and the columns set aside."""
     from scipy.sparse import csr_array, hstack
 
-    from widemargin.auto.data_files import is_libsvm
+    from widemargin.auto.data_file import is_libsvm
     from widemargin.interop.libsvm.data import load_libsvm
     from widemargin.runtime.text import quoted
     from widemargin.tables.roles import task_of

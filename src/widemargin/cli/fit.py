@@ -98,10 +98,10 @@ def fit(
     settings: dict[str, Any] = {"parameters": parameters.stated(), "class_weight": _weights(class_weight), "task": task}
     settings |= given(searching) | given(preparing) | {"exact_text": bool(columns.exact_text)}
 
-    from widemargin.auto.data_files import is_libsvm
+    from widemargin.auto.data_file import is_libsvm
     from widemargin.auto.estimator import AutoSVM
-    from widemargin.auto.file_training import fit_libsvm, fit_table
-    from widemargin.auto.forecast import long_fit_note
+    from widemargin.auto.fit_file import fit_libsvm, fit_table
+    from widemargin.auto.time_estimate import long_fit_note
     from widemargin.backends.dask.cluster import on_cluster
     from widemargin.interop.libsvm.data import load_libsvm
     from widemargin.report.summary import describe, model_lines

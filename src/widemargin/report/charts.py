@@ -14,7 +14,7 @@ from sklearn.metrics import confusion_matrix
 from sklearn.utils.multiclass import unique_labels
 
 from widemargin.estimators.labels import known_labels
-from widemargin.report import metrics
+from widemargin.report import roc as metrics
 from widemargin.report.style import FAINT, INK, LITERAL, all_shown, axes, colour, legend, shown, unframe
 from widemargin.runtime.compiler import Array
 

@@ -13,7 +13,8 @@ from rich.progress import track
 from sklearn.base import clone
 
 from widemargin.auto.metrics import classification_metrics
-from widemargin.report import metrics, permutation
+from widemargin.report import roc as metrics
+from widemargin.report import permutation
 from widemargin.report.classes import RARE, check_sizes, classes_of
 from widemargin.report.contenders import NAMES, Contenders
 from widemargin.report.results import Comparison, Trial

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from widemargin.report import metrics
+from widemargin.report import roc as metrics
 from widemargin.runtime.compiler import Array
 from widemargin.selection.cv import SVCCV
 from widemargin.selection.folds import Split

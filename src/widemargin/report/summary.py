@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.auto.catalog import usable_parameters
-from widemargin.auto.predictions import class_names
+from widemargin.auto.predict_file import class_names
 from widemargin.estimators.wrappers import plain_estimator
 from widemargin.runtime.text import printable
 from widemargin.tables.preprocessing import CategoryColumn, table_steps

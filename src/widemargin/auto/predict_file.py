@@ -10,7 +10,7 @@ import polars as pl
 from sklearn.base import is_regressor
 
 from widemargin.auto.metrics import classification_metrics, regression_metrics
-from widemargin.auto.model_input import Batch
+from widemargin.auto.batches import Batch
 from widemargin.auto.training_table import labelled, without_gaps
 from widemargin.runtime.compiler import Array
 from widemargin.storage.atomic import StrPath
