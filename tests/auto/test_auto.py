@@ -13,8 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import widemargin
 from widemargin import SVC, AutoSVM, TablePreprocessor
-from widemargin.auto import estimator as auto
-from widemargin.auto import recipe, tuning
+from widemargin.auto import nested_score, recipe, tuning
 
 TRAIN, TEST = customers().drop("spent"), customers(seed=1).drop("spent")
 
@@ -59,7 +58,7 @@ def test_no_search_sees_the_rows_that_score_it(monkeypatch):
 
 def test_a_large_table_is_searched_on_a_sample_and_scored_on_enough_folds(monkeypatch):
     monkeypatch.setattr(tuning, "MOST_SEARCH_ROWS", 40)
-    monkeypatch.setattr(auto, "ENOUGH_HELD_OUT", 20)
+    monkeypatch.setattr(nested_score, "ENOUGH_HELD_OUT", 20)
     model = AutoSVM(kernel="linear").fit(TRAIN, "bought")
     assert (model.validation_["folds"], model.validation_["rows"], model.estimator_.shape_fit_[0]) == (2, 32, 80)
 

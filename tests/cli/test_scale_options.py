@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from widemargin import SVC, LinearSVC, NuSVC, load
-from widemargin.auto import time_estimate as forecast
+from widemargin.auto import time_estimate
 from widemargin.cli.main import main
 
 
@@ -18,7 +18,7 @@ def fit(tmp_path):
 
 def test_a_long_fit_is_announced_unless_it_is_on_landmarks(fit, tmp_path, monkeypatch, capsys):
     assert (fit(), capsys.readouterr().err) == (0, "")
-    monkeypatch.setattr(forecast, "FEATURES_PER_SECOND", 1)
+    monkeypatch.setattr(time_estimate, "FEATURES_PER_SECOND", 1)
     assert fit() == 0
     assert "--n-components" in capsys.readouterr().err
     assert (fit("--n-components", "30"), capsys.readouterr().err) == (0, "")
@@ -29,10 +29,10 @@ def test_a_long_fit_is_announced_unless_it_is_on_landmarks(fit, tmp_path, monkey
 
 def test_the_estimate_follows_the_rows_and_the_model():
     X = scipy.sparse.csr_array((1_000_000, 20))
-    assert "about 11 min" in forecast.long_fit_note(SVC(n_jobs=1), X)
-    assert "svc or svr" in forecast.long_fit_note(NuSVC(n_jobs=1), X)
+    assert "about 11 min" in time_estimate.long_fit_note(SVC(n_jobs=1), X)
+    assert "svc or svr" in time_estimate.long_fit_note(NuSVC(n_jobs=1), X)
     for quick in (LinearSVC(), SVC(kernel="linear"), SVC(max_time=10)):
-        assert forecast.long_fit_note(quick, X) is None
+        assert time_estimate.long_fit_note(quick, X) is None
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import xlsxwriter
 from polars.testing import assert_frame_equal
 
 from widemargin.runtime.errors import FileFormatError
-from widemargin.tables.files import TableOptions, iter_table, read_table, write_csv
+from widemargin.tables.csv_output import write_csv
+from widemargin.tables.files import iter_table, read_table
+from widemargin.tables.sources import TableOptions
 
 CLEAN = ",dose,city,seen,label\n1,0.5,Orléans,2024-01-31,007\n2,NA,Bern,2024-02-01,1.0\n3,1234.25,,2024-02-02,None\n"
 EXPECTED = pl.DataFrame(
@@ -90,7 +92,7 @@ def test_spellings_of_one_table(saved, name):
 def test_one_new_row_is_read_as_in_training(saved):
     kinds = read_table(saved("dose,room,seen,left\n1,a,31/01/2024,2024-01-01\n2,7,01/02/2024,\n")).kinds
     assert kinds == {"dose": "number", "room": "category", "seen": "day-first date", "left": "date"}
-    frame = read_table(saved("Seen,ROOM,extra,dose,left\n03/04/2024,7,inf,,\n"), kinds, others=False).frame
+    frame = next(iter_table(saved("Seen,ROOM,extra,dose,left\n03/04/2024,7,inf,,\n"), kinds, others=False)).frame
     assert frame.rows(named=True) == [{"seen": datetime(2024, 4, 3), "room": "7", "dose": None, "left": None}]
     assert frame.dtypes == [pl.Datetime, pl.String, pl.Float64, pl.Datetime]
 

@@ -1,31 +1,47 @@
 """A data file of any size, in batches that a fitted model can score."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
 
+from widemargin.auto.data_file import DataFile
 from widemargin.auto.estimator import AutoSVM
 from widemargin.auto.sparse_rows import aligned
 from widemargin.estimators.wrappers import plain_estimator
 from widemargin.interop.libsvm.data import iter_libsvm
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import quoted, refusal
-from widemargin.tables.files import DETECT, Kind, TableOptions, iter_table
+from widemargin.storage.streams import refusal
+from widemargin.tables.files import iter_table
 from widemargin.tables.preprocessing import table_steps
+from widemargin.tables.sources import TableOptions
+from widemargin.tables.values import Kind
 
 _DENSE_CELLS = 2**22
 
 
 class Batch(NamedTuple):
-    """``model.predict(X)`` works. The model is the caller's, or one that stands in for it on these rows."""
+    """Some rows of a file, the model to give them to, and the other columns that were asked for."""
 
-    model: Any
-    X: Any
+    model: BaseEstimator  # For LIBSVM rows that are wider than in training, this is a widened copy.
+    X: pl.DataFrame | Array | csr_matrix
     extras: pl.DataFrame
 
 
-def libsvm_batches(model: Any, path: StrPath, first_index: int | None = None, labels: bool = True) -> Iterator[Batch]:
+def read_batches(model: BaseEstimator, file: DataFile, extras: Mapping[str, Kind]) -> Iterator[Batch]:
+    """The file's rows, in order. A LIBSVM file's labels serve as its one extra column, under any name."""
+    if file.is_libsvm:
+        return _libsvm_batches(model, file.path, extras, file.first_index)
+    return _table_batches(model, file.path, extras, file.options)
+
+
+def _libsvm_batches(
+    model: BaseEstimator, path: StrPath, names: Mapping[str, Kind], first_index: int | None
+) -> Iterator[Batch]:
     """Features are numbered as stated, or as in training, or else from 1 unless the file has an index 0."""
     if hasattr(model, "feature_names_in_"):
         raise refusal(path, "this is LIBSVM data, but the model was trained on a table with named columns")
@@ -38,16 +54,16 @@ def libsvm_batches(model: Any, path: StrPath, first_index: int | None = None, la
     for rows, y in iter_libsvm(path, width, first_index=first_index):
         step = max(1, _DENSE_CELLS // width) if dense else len(y)
         for start in range(0, len(y), step):
-            X, extras = rows[start : start + step], pl.DataFrame({"label": y[start : start + step]} if labels else {})
-            if table_steps(model):  # which uses no column that training lacked
+            X, extras = rows[start : start + step], pl.DataFrame(dict.fromkeys(names, y[start : start + step]))
+            if table_steps(model):  # A table model ignores the columns that training lacked.
                 yield Batch(model, X[:, :width].toarray(), extras)
             else:
                 scorer, X = (model, X) if isinstance(model, AutoSVM) else aligned(plain, X)
                 yield Batch(scorer, X, extras)
 
 
-def table_batches(
-    model: Any, path: StrPath, extras: Mapping[str, Kind], options: TableOptions = DETECT
+def _table_batches(
+    model: BaseEstimator, path: StrPath, extras: Mapping[str, Kind], options: TableOptions
 ) -> Iterator[Batch]:
     """Columns are matched by name. A model that knows no names takes all but the `extras`, in order."""
     steps, named = table_steps(model), hasattr(model, "feature_names_in_")

@@ -1,23 +1,27 @@
-"""The models that `AutoSVM` and the command line know by name. Nothing heavy is imported until one is built."""
+"""The models that `AutoSVM` and the command line know by name. No library is imported until a model is built."""
 
 import inspect
-from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from widemargin.tables import TaskName
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+Parameters = dict[str, Any]  # An estimator's parameters, by name.
+
 
 class Entry(NamedTuple):
-    """A model. Classes go by their public names."""
+    """A model, whose classes are given by their public names."""
 
     estimator: str
     task: TaskName
-    tuned: tuple[str, ...] = ()  # the parameters that a search chooses
+    tuned: tuple[str, ...] = ()  # The parameters that a search chooses.
     search: str | None = None  # an estimator that does that search faster than a grid
 
 
-MODELS = {  # the first of each task is its default
+MODELS = {  # The first model of each task is its default.
     "svc": Entry("SVC", "classification", ("C", "gamma"), "SVCCV"),
     "nu-svc": Entry("NuSVC", "classification", ("nu", "gamma")),
     "max-margin": Entry("MaxMarginClassifier", "classification"),
@@ -29,12 +33,12 @@ MODELS = {  # the first of each task is its default
 }
 
 
-def find_class(name: str) -> Any:
-    return getattr(import_module("widemargin"), name)
+def find_class(name: str) -> "type[BaseEstimator]":
+    return getattr(import_module("widemargin"), name)  # type: ignore[no-any-return]
 
 
 def stated_task(model: str | None, task: TaskName | None) -> TaskName | None:
-    """The task that the two choices imply, if they imply one."""
+    """The task that was stated, or that the stated model implies; None if the target must decide."""
     if model is not None and model not in MODELS:
         raise ValueError(f"There is no model {model!r}; choose from {', '.join(MODELS)}.")
     if task is not None and task not in {entry.task for entry in MODELS.values()}:
@@ -48,7 +52,7 @@ def default_model(task: TaskName) -> str:
     return next(name for name, entry in MODELS.items() if entry.task == task)
 
 
-def usable_parameters(estimator: Any) -> dict[str, Any]:
+def usable_parameters(estimator: "BaseEstimator") -> Parameters:
     """An estimator's parameters, without those that its kernel has no use for."""
     from widemargin.kernels.kernel import WITH_GAMMA
 
@@ -57,7 +61,7 @@ def usable_parameters(estimator: Any) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if name not in users or estimator.kernel in users[name]}
 
 
-def build(model: str, parameters: Mapping[str, Any]) -> Any:
+def build(model: str, parameters: Parameters) -> "BaseEstimator":
     """The unfitted estimator. A parameter that it would ignore is an error."""
     from widemargin.estimators.parameters import check_parameters
 

@@ -6,30 +6,31 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.progress import Progress
 from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
-from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.catalog import MODELS, stated_task
-from widemargin.tables.examples import Examples, gather_examples
-from widemargin.auto.metrics import classification_metrics, regression_metrics
-from widemargin.auto.recipe import Recipe, write_recipe
+from widemargin.auto.catalog import MODELS, Parameters, stated_task
+from widemargin.auto.metrics import Metrics
+from widemargin.auto.nested_score import nested_score, outer_folds
+from widemargin.auto.recipe import Fitted, write_recipe
 from widemargin.auto.sparse_rows import aligned
 from widemargin.estimators.base import keep_parameters
 from widemargin.estimators.parameters import available_if
 from widemargin.estimators.soundness import check_table_model
 from widemargin.runtime.compiler import Array
-from widemargin.selection.folds import FOLDS, Split, make_folds
 from widemargin.tables import TaskName
-from widemargin.tables.preprocessing import TablePreprocessor
+from widemargin.tables.examples import Choices, Examples, gather_examples, listed
+from widemargin.tables.frames import TableLike
+from widemargin.tables.preprocessing import TablePreprocessor, table_steps
+from widemargin.tables.values import Kind
 
-ENOUGH_HELD_OUT = 2000  # rows: they fix an accuracy to about 0.01, and each further fold costs a whole search
 
-
-def _estimator_has(method: str) -> Callable[[Any], bool]:
+def _estimator_has(method: str) -> Callable[["AutoSVM"], bool]:
     return lambda self: "estimator_" not in vars(self) or hasattr(self.estimator_, method)
 
 
@@ -94,7 +95,7 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
         gamma: float | str | None = None,
         class_weight: dict[Any, float] | str | None = None,
         probability: bool | None = None,
-        parameters: dict[str, Any] | None = None,
+        parameters: Parameters | None = None,
         tune: bool | None = None,
         scoring: str | None = None,
         cv: int | None = None,
@@ -111,7 +112,7 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         keep_parameters(self, locals())
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike | Examples, y: ArrayLike | str | None = None) -> Self:
         """Fit the model. If this fails or is interrupted, the last fit stands.
 
         Parameters
@@ -120,54 +121,46 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
         y : array-like of shape (n_samples,), or str
             The target, or the name of its column in X. Rows where it is missing are left out, with a warning.
         """
-        if self.cv is not None and (not isinstance(self.cv, int | np.integer) or self.cv < 0 or self.cv == 1):
-            raise ValueError(f"cv must be 0, or a number of folds from 2 up. Got {self.cv!r}.")
-        examples = gather_examples(
-            X, y, stated_task(self.model, self.task), self.drop, self.keep, self.categorical, self.exact_text
-        )
-        recipe, folds = write_recipe(self.get_params(), examples), self._folds(examples)
+        categories: dict[str, Kind] = dict.fromkeys(listed(self.categorical), "category")
+        choices = Choices(stated_task(self.model, self.task), self.drop, self.keep, categories, self.exact_text)
+        examples = gather_examples(X, y, choices)
+        recipe, folds = write_recipe(self.get_params(), examples), outer_folds(examples, self.cv, self.random_state)
         with Progress(console=Console(stderr=True), transient=True, disable=not self.verbose) as bar:
             work = bar.add_task("Tuning" if recipe.free else "Fitting", total=1 + len(folds))
-            fitted = recipe.fit(examples.X, examples.y)
+            fitted = recipe.fit(examples)
             if recipe.free and not fitted.chosen:
                 warnings.warn("There are too few rows to tune on, so the parameters have their defaults.", stacklevel=2)
             bar.update(work, advance=1, description="Cross-validating")
-            validation = _validate(recipe, examples, folds, lambda: bar.advance(work))
-        # Nothing below can fail, so a model is never half replaced.
-        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.task_, self.model_, self.target_name_ = examples.task, recipe.model, examples.target_name
-        self.preprocessor_, self.estimator_, self.best_params_ = fitted
-        self.validation_, self.n_features_in_ = validation, examples.width
-        used = getattr(self.preprocessor_, "kinds_", {})
-        constant = [name for name in getattr(examples.X, "columns", ()) if name not in used]
-        self.set_aside_ = examples.set_aside | dict.fromkeys(constant, "constant")
-        if examples.names is not None:
-            self.preprocessor_.feature_names_in_ = np.array(examples.names, object)  # an array has all the columns
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = self.preprocessor_.feature_names_in_
-        if examples.classes is not None:
-            self.classes_ = examples.classes
+            validation = nested_score(recipe, examples, folds, lambda: bar.advance(work))
+        self._adopt(examples, recipe.model, fitted, validation)
         return self
 
-    def _folds(self, examples: Examples) -> list[Split]:
-        if examples.task == "novelty":
-            if self.cv:
-                raise ValueError("Novelty detection has no target to cross-validate against.")
-            return []
-        count = FOLDS if self.cv is None else self.cv
-        folds = make_folds(examples.y, examples.task == "classification", count, self.random_state)
-        if self.cv and len(folds) < self.cv:
-            raise ValueError(f"There are too few rows, or too few in each class, for {self.cv} folds.")
-        return folds if self.cv or not folds else folds[: -(-ENOUGH_HELD_OUT // len(folds[0][1]))]
+    def _adopt(self, examples: Examples, model: str, fitted: Fitted, validation: Metrics) -> None:
+        """Replace all the fitted attributes. Nothing here can fail, so a model is never half replaced."""
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.task_, self.model_, self.target_name_ = examples.task, model, examples.target_name
+        self.preprocessor_, self.estimator_, self.best_params_ = fitted
+        self.validation_, self.n_features_in_ = validation, len(examples.names) or examples.X.shape[1]
+        used = steps.kinds_ if (steps := table_steps(self)) else {}
+        self.set_aside_ = examples.set_aside | {name: "constant" for name in examples.kinds if name not in used}
+        if examples.named:
+            self.feature_names_in_ = np.array(examples.names, object)
+        if examples.classes is not None:
+            self.classes_ = examples.classes
+        # A model from a file remembers how to read the next one.
+        if examples.origin and steps:
+            self.file_kinds_, self.file_decimal_ = used, examples.origin.decimal
+        elif examples.origin:
+            self.first_index_ = examples.origin.first_index
 
-    def _call(self, method: str, X: Any) -> Array:
+    def _call(self, method: str, X: TableLike) -> Array:
         check_is_fitted(self)
         estimator, X = self.estimator_, self.preprocessor_.transform(X)
         if scipy.sparse.issparse(X):
             estimator, X = aligned(estimator, X)
         return np.asarray(getattr(estimator, method)(X))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """The label or value of each row; for novelty detection, -1 for an outlier and otherwise +1."""
         predicted = self._call("predict", X)
         if self.task_ != "classification":
@@ -175,19 +168,20 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[np.searchsorted(self.estimator_.classes_, predicted)])
 
     @available_if(_estimator_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
         """The probability of each class, in the order of `classes_`."""
         return self._call("predict_proba", X)
 
     @available_if(_estimator_has("decision_function"))
-    def decision_function(self, X: Any) -> Array:
-        """That of `estimator_`."""
+    def decision_function(self, X: TableLike) -> Array:
+        """The decision function of `estimator_`."""
         return self._call("decision_function", X)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: TableLike, y: ArrayLike | str) -> float:
         """Accuracy, or for regression R2. `y` may be the name of a column of X."""
-        predicted, y = self.predict(X), np.asarray(X[y] if isinstance(y, str) else y).reshape(-1)
-        return float(r2_score(y, predicted) if self.task_ == "regression" else np.mean(y == predicted))
+        predicted = self.predict(X)
+        truth = np.asarray(X[y] if isinstance(y, str) else y).reshape(-1)  # type: ignore[index, call-overload]
+        return float(r2_score(truth, predicted) if self.task_ == "regression" else np.mean(truth == predicted))
 
     @property
     def cv_score_(self) -> float:
@@ -197,7 +191,7 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
     def _check_state(self) -> None:
         check_table_model(self)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         task = vars(self).get("task_", self.task or (MODELS[self.model].task if self.model in MODELS else None))
         tags.input_tags = TablePreprocessor().__sklearn_tags__().input_tags
@@ -207,24 +201,3 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
         elif task == "regression":
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
-
-
-def _validate(recipe: Recipe, examples: Examples, folds: list[Split], advance: Callable[[], None]) -> dict[str, Any]:
-    """Follow the whole recipe in each fold, and score all the held-out rows together."""
-    X, y, predictions = examples.X, examples.y, []
-    for train, held_out in folds:
-        try:
-            preprocessor, estimator, _ = recipe.fit(X[train], y[train])
-        except ValueError as error:
-            warnings.warn(f"There is no cross-validated score, as a fold cannot be fitted. {error}", stacklevel=3)
-            return {}
-        predictions.append(estimator.predict(preprocessor.transform(X[held_out])))
-        advance()
-    if not folds:
-        return {}
-    truth, predicted = y[np.concatenate([held_out for _, held_out in folds])], np.concatenate(predictions)
-    if examples.task == "regression":
-        return regression_metrics(truth, predicted) | {"folds": len(folds)}
-    labels = np.unique(y)
-    codes = np.searchsorted(labels, truth), np.searchsorted(labels, predicted)
-    return classification_metrics(*codes, len(labels)) | {"folds": len(folds)}

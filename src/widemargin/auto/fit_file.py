@@ -1,60 +1,58 @@
-"""Fitting an `AutoSVM` to a data file, and noting on the model how to read the next file."""
+"""Fitting an `AutoSVM` to a data file."""
 
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
 import polars as pl
+from sklearn.base import BaseEstimator
 
-from widemargin.auto.catalog import build, default_model, stated_task, usable_parameters
+from widemargin.auto.catalog import build, default_model, usable_parameters
+from widemargin.auto.data_file import DataFile, read_examples
 from widemargin.auto.estimator import AutoSVM
 from widemargin.auto.recipe import SEARCHABLE
-from widemargin.auto.training_table import TrainingTable
-from widemargin.interop.libsvm.data import LibsvmData
-from widemargin.tables.roles import task_of
+from widemargin.auto.time_estimate import long_fit_note
+from widemargin.runtime.compiler import Array
+from widemargin.tables.examples import Choices
 from widemargin.tables.targets import label_text, respelled
 
 _SHAPING = (*SEARCHABLE, "kernel", "degree", "coef0")
 
 
-def fit_table(model: AutoSVM, table: TrainingTable) -> AutoSVM:
-    """Fit a model to a table that `read_training_table` has already sorted out."""
-    _name_classes(model, table.target)
-    model.set_params(task=table.task, keep=table.features.columns).fit(table.features, table.target)
-    model.target_name_, model.set_aside_ = table.target_name, table.set_aside | model.set_aside_
-    model.file_kinds_ = {name: table.kinds[name] for name in model.preprocessor_.kinds_}
-    model.file_decimal_ = table.decimal
-    return model
+def fit_file(
+    model: AutoSVM, file: DataFile, target: str | None, choices: Choices, announce: Callable[[str], None] | None = None
+) -> BaseEstimator:
+    """The fitted model, or the plain estimator for LIBSVM data that is not scaled. `announce` is told of a long fit."""
+    examples = read_examples(file, target, choices)
+    stated = model.parameters or {}
+    estimator = build(model.model or default_model(examples.task), stated)
+    if announce and (note := long_fit_note(estimator, examples.X)):
+        announce(note)
 
-
-def fit_libsvm(model: AutoSVM, data: LibsvmData) -> Any:
-    """Fit a model to LIBSVM data. Stated parameters are meant for the values as they are, so they turn off scaling,
-    tuning, probabilities and cross-validation, each unless it is asked for.
-
-    Where nothing is scaled, the result is the plain estimator.
-    """
-    task = stated_task(model.model, model.task) or task_of(data.y)
-    stated = dict(model.parameters or {})
-    if model.tune is False or (not model.tune and stated.keys() & _SHAPING):
+    # The model's parameters record the choices, so that it can be fitted again in Python.
+    categorical = [name for name, kind in choices.kinds.items() if kind == "category"]
+    model.set_params(task=examples.task, exact_text=choices.exact_text, categorical=categorical, drop=choices.drop)
+    model.set_params(keep=[*choices.keep, *choices.kinds])
+    if isinstance(model.class_weight, dict) and examples.classes is not None:
+        model.set_params(class_weight=_weights_by_label(model.class_weight, examples.classes))
+    # As with svm-train, stated parameters are meant for the values as they are, and nothing else is done unasked.
+    if file.is_libsvm and (model.tune is False or (not model.tune and stated.keys() & _SHAPING)):
         model.set_params(tune=False, scale=model.scale or "none", cv=model.cv or 0)
-        if "probability" in usable_parameters(build(model.model or default_model(task), {})):
+        if "probability" in usable_parameters(estimator):
             model.set_params(parameters={"probability": False} | stated)
-    y = data.y
-    if task == "classification" and (y != np.rint(y)).any():  # the estimators take such numbers for a quantity
-        y = label_text(y).to_numpy().astype(str)
-    _name_classes(model, y)
-    fitted = model.set_params(task=task).fit(data.X, y)
-    if model.preprocessor_.scale == "none":
-        fitted = model.estimator_
-        fitted.validation_, fitted.best_params_ = model.validation_, model.best_params_
-    fitted.first_index_ = data.first_index
-    return fitted
+
+    model.fit(examples)
+    if not file.is_libsvm or model.preprocessor_.scale != "none":
+        return model
+    plain = model.estimator_
+    plain.validation_, plain.best_params_, plain.first_index_ = (
+        model.validation_,
+        model.best_params_,
+        model.first_index_,
+    )
+    return plain
 
 
-def _name_classes(model: AutoSVM, y: Any) -> None:
-    """Turn class weights by typed name into weights by label."""
-    if isinstance(model.class_weight, dict) and y is not None:
-        labels = dict(zip(label_text(np.unique(y)), np.unique(y).tolist(), strict=True))
-        names = respelled(pl.Series(list(model.class_weight)), list(labels))
-        model.class_weight = dict(
-            zip((labels.get(name, name) for name in names), model.class_weight.values(), strict=True)
-        )
+def _weights_by_label(weights: dict[str, float], classes: Array) -> dict[object, float]:
+    """Class weights under the labels themselves, in place of the text that was typed for them."""
+    labels = dict(zip(label_text(classes), classes.tolist(), strict=True))
+    names = respelled(pl.Series(list(weights)), list(labels))
+    return {labels.get(name, name): weight for name, weight in zip(names, weights.values(), strict=True)}

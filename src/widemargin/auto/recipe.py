@@ -1,18 +1,18 @@
 """Everything that `AutoSVM` learns from rows, as one procedure that a fold can repeat."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from sklearn.base import clone
+import polars as pl
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator, clone
 
-from widemargin.auto.catalog import MODELS, build, default_model, usable_parameters
-from widemargin.tables.examples import Examples
+from widemargin.auto.catalog import MODELS, Parameters, build, default_model, usable_parameters
 from widemargin.auto.tuning import fit_tuned
 from widemargin.kernels.kernel import ON_HISTOGRAMS
-from widemargin.runtime.compiler import Array
 from widemargin.tables.clipping import clipped
+from widemargin.tables.examples import Examples
 from widemargin.tables.preprocessing import SCALES, TablePreprocessor
 from widemargin.tables.sparse_scaling import SparseScaler
 
@@ -20,35 +20,40 @@ SEARCHABLE = ("C", "gamma", "epsilon", "nu", "budget")
 
 
 class Fitted(NamedTuple):
-    preprocessor: Any
-    estimator: Any
-    chosen: dict[str, float]
+    preprocessor: TablePreprocessor | SparseScaler
+    estimator: BaseEstimator
+    chosen: dict[str, float]  # The parameters that the search chose.
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to get from examples to features, and from features to a model."""
+
     model: str
-    estimator: Any
-    free: list[str]  # the parameters to search for
-    relative: list[str]  # those whose defaults suit a target of variance 1
+    estimator: BaseEstimator
+    free: list[str]  # The parameters to search for.
+    relative: list[str]  # The parameters whose defaults are multiplied by the target's standard deviation.
     preprocessor: TablePreprocessor
-    clip: bool
-    scoring: Any
+    clip: bool  # Whether the scaling of sparse rows may clip wild values.
+    scoring: str | None
     seed: int | None
 
-    def fit(self, X: Any, y: Array) -> Fitted:
-        if scipy.sparse.issparse(X):
-            preprocessor = SparseScaler.learn(X, self.preprocessor.scale, self.clip)
+    def fit(self, examples: Examples) -> Fitted:
+        X, y = examples.X, examples.y
+        if isinstance(X, pl.DataFrame):
+            # Calibration draws its folds from the rows' contents, so the order of the columns must not matter.
+            kinds = {name: examples.kinds[name] for name in sorted(examples.kinds, key=str.casefold)}
+            preprocessor = clone(self.preprocessor).fit_typed(X, kinds, examples.names)
         else:
-            preprocessor = clone(self.preprocessor).fit(X)
+            preprocessor = SparseScaler.learn(X, self.preprocessor.scale, self.clip)
         features, entry = preprocessor.transform(X), MODELS[self.model]
         scaled = {name: getattr(self.estimator, name) * (float(clipped(y).std()) or 1.0) for name in self.relative}
         estimator = clone(self.estimator).set_params(**scaled)
         return Fitted(preprocessor, *fit_tuned(entry, estimator, self.free, features, y, self.scoring, self.seed))
 
 
-def write_recipe(settings: dict[str, Any], examples: Examples) -> Recipe:
-    """The recipe for `AutoSVM`'s parameters. One that would have no effect is an error."""
+def write_recipe(settings: Parameters, examples: Examples) -> Recipe:
+    """The recipe for `AutoSVM`'s parameters. A parameter that would have no effect is an error."""
     model = settings["model"] or default_model(examples.task)
     given = _stated(settings, "kernel", "C", "gamma", "class_weight", "probability", "n_jobs")
     if twice := given.keys() & (settings["parameters"] or {}).keys():
@@ -71,30 +76,22 @@ def write_recipe(settings: dict[str, Any], examples: Examples) -> Recipe:
     steps = _preprocessor(settings, examples.X, usable)
     in_units = ("C", "epsilon") if examples.task == "regression" and steps.scale != "none" else ()
     relative = [name for name in in_units if name in usable and name not in given]
-    return Recipe(
-        model,
-        estimator,
-        free,
-        relative,
-        steps,
-        settings["scale"] != "minmax",
-        settings["scoring"],
-        settings["random_state"],
-    )
+    clip = settings["scale"] != "minmax"  # A stated "minmax" means the whole range.
+    return Recipe(model, estimator, free, relative, steps, clip, settings["scoring"], settings["random_state"])
 
 
-def _preprocessor(settings: dict[str, Any], X: Any, parameters: dict[str, Any]) -> TablePreprocessor:
+def _preprocessor(settings: Parameters, X: pl.DataFrame | csr_matrix, parameters: Parameters) -> TablePreprocessor:
     choices = _stated(settings, "scale", "impute", "max_categories")
     if choices.get("scale", "none") not in SCALES:
         raise ValueError(f"scale must be one of {SCALES}. Got {choices['scale']!r}.")
-    if parameters.get("kernel") in ON_HISTOGRAMS:  # centring would make counts negative
+    if parameters.get("kernel") in ON_HISTOGRAMS:  # Centring would make counts negative.
         choices.setdefault("scale", "none")
-    if scipy.sparse.issparse(X):
+    if not isinstance(X, pl.DataFrame):
         if idle := sorted(choices.keys() - {"scale"}):
             raise ValueError(f"{idle[0]} is for tables; sparse rows have no gaps and no categories.")
         choices.setdefault("scale", "none" if np.abs(X.data).max(initial=0) <= 1 else "minmax")
     return TablePreprocessor(**choices, exact_text=settings["exact_text"])
 
 
-def _stated(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+def _stated(settings: Parameters, *names: str) -> Parameters:
     return {name: settings[name] for name in names if settings[name] is not None}

@@ -1,25 +1,25 @@
 """A rough idea of how long an exact fit will take, before it starts."""
 
-from typing import Any
-
-import scipy.sparse
+import polars as pl
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
 
 from widemargin.kernels.computed import OUTER_COST
 from widemargin.runtime.threads import thread_count
 
-PASSES = 4  # over the kernel matrix: easy data needs less than one, and hard data over ten
-FEATURES_PER_SECOND = 1e11  # of a dense float32 product, on a typical core
-LONG = 60  # seconds
+PASSES = 4  # Easy data needs less than one pass over the kernel matrix, and hard data more than ten.
+FEATURES_PER_SECOND = 1e11  # The speed of a dense float32 product on a typical core.
+LONG_SECONDS = 60
 
 
-def long_fit_note(estimator: Any, X: Any) -> str | None:
+def long_fit_note(estimator: BaseEstimator, X: pl.DataFrame | csr_matrix) -> str | None:
     """A sentence for the command line, if an exact kernel fit on this machine's processor looks long."""
     parameters, rows = estimator.get_params(), X.shape[0]
     if parameters.get("kernel", "linear") == "linear" or parameters.get("n_components") or estimator.device != "cpu":
         return None
-    stored = X.nnz / max(1, rows) if scipy.sparse.issparse(X) else X.shape[1]
+    stored = X.width if isinstance(X, pl.DataFrame) else X.nnz / max(1, rows)
     seconds = PASSES * rows**2 * (OUTER_COST + stored) / (FEATURES_PER_SECOND * thread_count(estimator.n_jobs))
-    if min(seconds, estimator.max_time or seconds) < LONG:
+    if min(seconds, estimator.max_time or seconds) < LONG_SECONDS:
         return None
     length = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
     option = "--n-components 2000" + ("" if "n_components" in parameters else ", with the model svc or svr,")

@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from widemargin.cli.messages import show
-from widemargin.cli.options import Data, FirstIndex, Json, Model, Names, Reading, check_output, grouped, refuse_options
+from widemargin.cli.options import Data, FirstIndex, Json, Model, Names, Reading, check_output, grouped, opened
 from widemargin.runtime.text import printable
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 
 @grouped
@@ -31,23 +34,14 @@ def predict(
     if output:
         check_output(output, model, data)
 
-    from widemargin.auto.data_file import is_libsvm
-    from widemargin.auto.batches import libsvm_batches, table_batches
-    from widemargin.auto.predict_file import prediction_frame
-    from widemargin.storage.streams import rereadable
-    from widemargin.tables.files import csv_blocks, write_csv
+    from widemargin.auto.predict_file import predict_file
+    from widemargin.tables.csv_output import csv_blocks, write_csv
 
     fitted = _load(model)
-    with rereadable(data) as path:
-        if libsvm := is_libsvm(path, reading.options()):
-            refuse_options(path, "LIBSVM data", {"copy": copy or None})
-            batches = libsvm_batches(fitted, path, first_index, labels=False)
-        else:
-            refuse_options(path, "a table", {"first_index": first_index})
-            batches = table_batches(fitted, path, dict.fromkeys(copy or (), "label"), reading.options())
-        frames = (prediction_frame(batch, probabilities, scores) for batch in batches)
+    with opened(data, reading, first_index, copy=copy) as file:
+        frames = predict_file(fitted, file, copy or (), probabilities, scores)
         # LIBSVM data gets a bare label a line, as from svm-predict.
-        header = not libsvm or probabilities or scores or bool(suffixes & {".csv", ".tsv"})
+        header = not file.is_libsvm or probabilities or scores or bool(suffixes & {".csv", ".tsv"})
         if output:
             write_csv(output, frames, header=header, separator="\t" if ".tsv" in suffixes else ",")
             return
@@ -67,27 +61,12 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on a file that has the true values."""
-    from sklearn.base import is_regressor
-
-    from widemargin.auto import predict_file as predictions
-    from widemargin.auto.data_file import is_libsvm
-    from widemargin.auto.batches import libsvm_batches, table_batches
+    from widemargin.auto.evaluate_file import evaluate_file
     from widemargin.report.summary import metric_lines
-    from widemargin.storage.streams import rereadable
 
     fitted = _load(model)
-    with rereadable(data) as path:
-        if is_libsvm(path, reading.options()):
-            refuse_options(path, "LIBSVM data", {"target": target})
-            batches = libsvm_batches(fitted, path, first_index)
-        elif name := target or getattr(fitted, "target_name_", None):
-            refuse_options(path, "a table", {"first_index": first_index})
-            batches = table_batches(
-                fitted, path, {name: "number" if is_regressor(fitted) else "label"}, reading.options()
-            )
-        else:
-            raise ValueError(f"{path}: name the column of true values with --target")
-        show(predictions.evaluate(fitted, batches, path), metric_lines, as_json)
+    with opened(data, reading, first_index, target=target) as file:
+        show(evaluate_file(fitted, file, target), metric_lines, as_json)
 
 
 def inspect(model: Model, as_json: Json = False) -> None:
@@ -112,7 +91,7 @@ def export(
     print(printable(f"wrote {output}"))
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path) -> "BaseEstimator":
     from widemargin.storage.model_file import load
 
     if not hasattr(model := load(path), "predict"):

@@ -1,13 +1,13 @@
 """`widemargin compare`."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from widemargin.cli.options import Columns, Data, Preparing, Reading, check_output, given, grouped, refuse_options
+from widemargin.cli.options import Columns, Data, Preparing, Reading, check_output, given, grouped, opened
 
 Grid = list[float] | None
 
@@ -41,44 +41,15 @@ def compare(
     if output:
         check_output(output, data)
 
+    from widemargin.auto.data_file import read_examples
     from widemargin.report import comparison
-    from widemargin.storage.streams import rereadable
 
-    with rereadable(data) as path:
-        X, y, target, set_aside = _read(path, columns, reading)
-    options = {"preprocessor": preparing.preprocessor(columns), "keep": getattr(X, "columns", ()), **given(design)}
-    result = comparison.compare(X, y, verbose=sys.stderr.isatty(), **options)
-    result.notes += comparison.aside_notes(set_aside)
+    with opened(data, reading, None, **given(replace(columns, task=None))) as file:
+        examples = read_examples(file, columns.target, columns.choices(columns.task))
+    steps = preparing.preprocessor(columns)
+    result = comparison.compare(examples, None, preprocessor=steps, verbose=sys.stderr.isatty(), **given(design))
     try:
         if output:
-            result.save(output, f"Predicting {target} in {data.name}")
-    finally:  # neither a closed pipe nor a full disk should cost both results
+            result.save(output, f"Predicting {columns.target or 'the label'} in {data.name}")
+    finally:  # The table is printed even if the page cannot be saved.
         print(result)
-
-
-def _read(path: Any, columns: Columns, reading: Reading) -> tuple[Any, Any, str, dict[str, str]]:
-    """The features, the labels, what to call them, and the columns set aside."""
-    from scipy.sparse import csr_array, hstack
-
-    from widemargin.auto.data_file import is_libsvm
-    from widemargin.interop.libsvm.data import load_libsvm
-    from widemargin.runtime.text import quoted
-    from widemargin.tables.roles import task_of
-    from widemargin.tables.targets import label_text
-
-    def require_classes(task: str, what: str) -> None:
-        if task != "classification":
-            raise ValueError(
-                f"{path}: {what} is a quantity, and compare is for classes. "
-                "Use `widemargin fit` for regression, or --task classification if its values are classes."
-            )
-
-    if is_libsvm(path, reading.options()):
-        refuse_options(path, "LIBSVM data", given(columns) | {"task": None})
-        X, y, first_index = load_libsvm(path)
-        require_classes(columns.task or task_of(y), "the label")
-        padding = csr_array((len(y), first_index))  # so that the report numbers the features as the file does
-        return hstack([padding, X], format="csr"), label_text(y).to_numpy(), "the label", {}
-    table = columns.read(path, reading)
-    require_classes(table.task, f"column {quoted(str(table.target_name))}")
-    return table.features, table.target, str(table.target_name), table.set_aside

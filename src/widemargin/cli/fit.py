@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
-from widemargin.auto.catalog import MODELS, build, default_model, stated_task
+from widemargin.auto.catalog import MODELS, stated_task
 from widemargin.cli.messages import say, show
 from widemargin.cli.options import (
     Columns,
@@ -20,7 +20,7 @@ from widemargin.cli.options import (
     check_output,
     given,
     grouped,
-    refuse_options,
+    opened,
 )
 
 
@@ -95,39 +95,20 @@ def fit(
     if scheduler is not None and model is not None and model.startswith("linear"):
         raise ValueError(f"{model} trains on one machine, so --scheduler does not apply")
     check_output(output, data)
-    settings: dict[str, Any] = {"parameters": parameters.stated(), "class_weight": _weights(class_weight), "task": task}
-    settings |= given(searching) | given(preparing) | {"exact_text": bool(columns.exact_text)}
+    settings = given(searching) | given(preparing)
+    settings |= {"parameters": parameters.stated(), "class_weight": _weights(class_weight)}
 
-    from widemargin.auto.data_file import is_libsvm
     from widemargin.auto.estimator import AutoSVM
-    from widemargin.auto.fit_file import fit_libsvm, fit_table
-    from widemargin.auto.time_estimate import long_fit_note
+    from widemargin.auto.fit_file import fit_file
     from widemargin.backends.dask.cluster import on_cluster
-    from widemargin.interop.libsvm.data import load_libsvm
     from widemargin.report.summary import describe, model_lines
     from widemargin.storage.model_file import save
-    from widemargin.storage.streams import rereadable
-    from widemargin.tables.roles import task_of
-
-    def forecast(X: Any, task: Any) -> None:
-        estimator = build(model or default_model(task), settings["parameters"])
-        if scheduler is None and (note := long_fit_note(estimator, X)):
-            say(f"note: {note}")
 
     auto = AutoSVM(model, verbose=sys.stderr.isatty(), **settings)
-    with nullcontext() if scheduler is None else on_cluster(scheduler), rereadable(data) as path:
-        if is_libsvm(path, reading.options()):
-            refuse_options(path, "LIBSVM data", given(columns) | {"task": None})
-            rows = load_libsvm(path, first_index=first_index)
-            forecast(rows.X, task or task_of(rows.y))
-            fitted = fit_libsvm(auto, rows)
-        else:
-            refuse_options(path, "a table", {"first_index": first_index})
-            table = replace(columns, task=None if task == "novelty" else task).read(
-                path, reading, supervised=task != "novelty"
-            )
-            forecast(table.features, task or table.task)
-            fitted = fit_table(auto, table)
+    cluster = nullcontext() if scheduler is None else on_cluster(scheduler)
+    announce = None if scheduler else lambda note: say(f"note: {note}")
+    with cluster, opened(data, reading, first_index, **given(replace(columns, task=None))) as file:
+        fitted = fit_file(auto, file, columns.target, columns.choices(task), announce)
     save(fitted, output)
     show(describe(fitted), model_lines, as_json)
 

@@ -5,7 +5,8 @@ options, and the command receives them as one object.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -13,11 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from widemargin.tables import TaskName
+
 if TYPE_CHECKING:
-    from widemargin.auto.training_table import TrainingTable
-    from widemargin.storage.atomic import StrPath
-    from widemargin.tables.files import TableOptions
+    from widemargin.auto.data_file import DataFile
+    from widemargin.tables.examples import Choices
     from widemargin.tables.preprocessing import TablePreprocessor
+    from widemargin.tables.sources import TableOptions
+    from widemargin.tables.values import Kind
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet, xlsx or LIBSVM file, compressed or not.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `widemargin fit` or `widemargin.save`.")]
@@ -48,14 +52,20 @@ def given(group: Any) -> dict[str, Any]:
     return {name: value for name, value in asdict(group).items() if value is not None}
 
 
-def refuse_options(path: "StrPath", kind: str, options: dict[str, Any]) -> None:
-    """Raise if any of these options, which do not apply to this kind of file, was stated."""
-    for name in (name for name, value in options.items() if value not in (None, [])):
-        raise ValueError(f"{path} is {kind}, to which --{name.replace('_', '-')} does not apply")
+@contextmanager
+def opened(data: Path, reading: "Reading", first_index: int | None, **for_tables: object) -> Iterator["DataFile"]:
+    """Open the data file. It is an error to state an option that is only for the other format."""
+    from widemargin.auto.data_file import open_data
+
+    with open_data(data, reading.options(), first_index) as file:
+        kind, foreign = ("LIBSVM data", for_tables) if file.is_libsvm else ("a table", {"first_index": first_index})
+        if stated := [name for name, value in foreign.items() if value not in (None, [])]:
+            raise ValueError(f"{file.path} is {kind}, to which --{stated[0].replace('_', '-')} does not apply")
+        yield file
 
 
 def check_output(output: Path, *inputs: Path) -> None:
-    """Raise before the work is done, rather than after, if its result has no place or would replace an input."""
+    """Refuse an output that has no folder or would replace an input, before any work is done."""
     if output.is_dir() or not output.parent.is_dir():
         raise ValueError(f"{output}: " + ("this is a folder" if output.is_dir() else "there is no such folder"))
     if output.is_file() and any(source.is_file() and output.samefile(source) for source in inputs):
@@ -74,7 +84,7 @@ class Reading:
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
 
     def options(self) -> "TableOptions":
-        from widemargin.tables.files import TableOptions
+        from widemargin.tables.sources import TableOptions
 
         separator = "\t" if self.separator in ("tab", r"\t") else self.separator
         if separator is not None and len(separator) != 1:
@@ -99,18 +109,14 @@ class Columns:
         bool | None, Option("--exact-text", help="Tell 'Yes' from 'yes' and '1' from '1.0'; 'NA' can be a class.")
     ] = None
 
-    def read(self, path: "StrPath", reading: Reading, *, supervised: bool = True) -> "TrainingTable":
-        from widemargin.auto.training_table import read_training_table
-        from widemargin.tables.files import Kind
+    def choices(self, task: TaskName | None) -> "Choices":
+        from widemargin.tables.examples import Choices
 
-        if supervised and self.target is None:
-            raise ValueError(f"{path} is a table: name the column to predict with --target")
         stated: dict[Kind, Names] = {"category": self.categorical, "number": self.numeric, "date": self.date}
         kinds = {name: kind for kind, names in stated.items() for name in names or ()}
         if len(kinds) < sum(len(set(names or ())) for names in stated.values()):
             raise ValueError("a column can be only one of --categorical, --numeric and --date")
-        choices: dict[str, Any] = {"drop": self.drop or (), "keep": self.keep or (), "options": reading.options()}
-        return read_training_table(path, self.target, self.task, kinds, exact_text=bool(self.exact_text), **choices)
+        return Choices(task, self.drop or (), self.keep or (), kinds, bool(self.exact_text))
 
 
 @dataclass(frozen=True)

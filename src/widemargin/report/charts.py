@@ -13,8 +13,9 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from sklearn.metrics import confusion_matrix
 from sklearn.utils.multiclass import unique_labels
 
+from widemargin.auto.metrics import auc
 from widemargin.estimators.labels import known_labels
-from widemargin.report import roc as metrics
+from widemargin.report.roc import RATES, true_positive_rates
 from widemargin.report.style import FAINT, INK, LITERAL, all_shown, axes, colour, legend, shown, unframe
 from widemargin.runtime.compiler import Array
 
@@ -47,7 +48,7 @@ def roc(y: Any, scores: Any, *, classes: Any = None, ax: Axes | None = None) -> 
             raise ValueError(
                 f"{name!r} has scores of shape {np.shape(given)}, for {labels.size} rows of {classes.size} classes."
             )
-        curves[name] = metrics.true_positive_rates(labels, table), metrics.auc(labels, table)
+        curves[name] = true_positive_rates(labels, table), auc(labels, table)
     return draw_roc(curves, axes(ax))
 
 
@@ -56,7 +57,7 @@ def draw_roc(curves: Mapping[str, tuple[Array, float]], ax: Axes) -> Axes:
     ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, linestyle=":")
     entries: list[tuple[Artist, str]] = []
     for index, (name, (rates, area)) in enumerate(curves.items()):
-        (line,) = ax.plot(np.r_[0, metrics.RATES], np.r_[0, rates], color=colour(index), linewidth=1.5)
+        (line,) = ax.plot(np.r_[0, RATES], np.r_[0, rates], color=colour(index), linewidth=1.5)
         entries.append((line, f"{shown(name)} ({area:.3f})"))
     ax.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.02, 1), ylim=(0, 1.02), aspect="equal")
     legend(ax, entries, loc="lower right", title="Area under the curve", title_fontsize="small", edgecolor="none")

@@ -3,37 +3,53 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import polars as pl
 import scipy.sparse
+from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.progress import track
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from widemargin.auto.metrics import classification_metrics
-from widemargin.report import roc as metrics
+from widemargin.auto.metrics import auc, classification_metrics
 from widemargin.report import permutation
-from widemargin.report.classes import RARE, check_sizes, classes_of
+from widemargin.report.classes import RARE, check_sizes, checked_labels, classes_of
 from widemargin.report.contenders import NAMES, Contenders
-from widemargin.report.results import Comparison, Trial
+from widemargin.report.results import Results, Trial
+from widemargin.report.roc import true_positive_rates
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.text import quoted
 from widemargin.selection.folds import make_folds, possible_folds, sample_rows
 from widemargin.selection.path import regularization_path
+from widemargin.storage.atomic import StrPath, replacing
 from widemargin.tables.clipping import clipped
-from widemargin.tables.frames import as_frame, match_name, typed
+from widemargin.tables.examples import Choices, Examples, gather_examples
+from widemargin.tables.frames import TableLike
 from widemargin.tables.preprocessing import TablePreprocessor
-from widemargin.tables.roles import identifiers
 
-SMALL = 1000  # rows: up to here folds are noisy and cheap, so there are more of them
+SMALL = 1000  # Up to this many rows, folds are noisy and cheap, so there are more of them.
+
+
+class Comparison(Results):
+    """The outcome of `compare`. Print it for the table, or `save` it as a page. `Results` lists its attributes."""
+
+    def html(self, title: str = "Model comparison") -> str:
+        """The table and its pictures, as one page that needs no other file."""
+        from widemargin.report.page import render  # Only the page needs Matplotlib.
+
+        return render(self, title)
+
+    def save(self, path: StrPath, title: str = "Model comparison") -> None:
+        """Write the page, atomically."""
+        with replacing(path) as stream:
+            stream.write(self.html(title).encode())
 
 
 def compare(
-    X: Any,
-    y: Any,
+    X: TableLike | Examples,
+    y: ArrayLike | None,
     *,
     folds: int = 5,
     repeats: int | None = None,
@@ -85,7 +101,11 @@ def compare(
         if not isinstance(value, Integral) or value < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     grids = _grid("C", Cs), _grid("gamma", gammas)
-    frame, classes, labels, notes = _rows(X, y, keep, max_rows, random_state)
+    if not isinstance(X, Examples):
+        kept = () if scipy.sparse.issparse(X) else keep
+        X = gather_examples(X, checked_labels(y), Choices("classification", keep=kept, exact_text=True))
+    classes, labels = classes_of(X)
+    frame, labels, notes = _sampled(X, labels, max_rows, random_state)
     notes += check_sizes(labels, classes, folds)
     folds, small = possible_folds(labels, True, folds), labels.size <= SMALL
     outer = make_folds(labels, True, folds, random_state, repeats or (3 if small else 1))
@@ -95,7 +115,7 @@ def compare(
     contenders = Contenders(len(classes), 1 / sum(clipped(feature).var() for feature in features.T), *grids, n_jobs)
 
     result = Comparison(classes, labels.size, folds, {name: [] for name in NAMES}, notes)
-    first_repeat: list[tuple[dict[str, Any], TablePreprocessor, tuple[Array, Array]]] = []
+    first_repeat: list[tuple[dict[str, BaseEstimator], TablePreprocessor, tuple[Array, Array]]] = []
     for train, test in track(outer, "Comparing", console=Console(stderr=True), transient=True, disable=not verbose):
         fitted = clone(overall).fit(frame[train])
         training, held_out = ((fitted.transform(frame[rows]), labels[rows]) for rows in (train, test))
@@ -130,44 +150,35 @@ def _grid(name: str, values: Sequence[float] | None) -> list[float] | None:
     return list(grid.tolist())
 
 
-def _rows(
-    X: Any, y: Any, keep: Collection[str], most: int, seed: int
-) -> tuple[pl.DataFrame, list[Any], Array, list[str]]:
-    """The typed table to work on, its classes and labels, and notes on what was left out."""
-    sparse = scipy.sparse.issparse(X)
-    table: Any = X.tocsr() if sparse else typed(as_frame(X), {})[0]
-    classes, labels = classes_of(y, table.shape[0])
+def _sampled(examples: Examples, labels: Array, most: int, seed: int) -> tuple[pl.DataFrame, Array, list[str]]:
+    """The table to work on, its labels, and notes on what was left out."""
     rows, notes = sample_rows(labels, True, most, seed, RARE), []
     if rows.size < labels.size:
         notes.append(
             f"These results are for a random {rows.size:,} of the {labels.size:,} rows, with the classes in proportion "
             f"but at least {RARE} of each. More rows tend to favour the kernels: raise the limit on rows to see."
         )
-    if sparse:
-        part = table[rows]
-        used = np.unique(part.indices)
+    if aside := [f"{quoted(name)} ({reason})" for name, reason in examples.set_aside.items()]:
+        notes.append(f"Set aside: {', '.join(aside[:20])}{', and more' * (len(aside) > 20)}.")
+    X = examples.X[rows]
+    if not isinstance(X, pl.DataFrame):
+        used = np.unique(X.indices)
         require(6 * 8 * rows.size * used.size, f"Comparing on {rows.size:,} rows of {used.size:,} dense features")
-        frame = pl.DataFrame(part[:, used].toarray().astype(float), [f"x{index}" for index in used], orient="row")
-    else:  # judged before sampling, which would leave gaps in the row numbers
-        aside = identifiers(table, [match_name(name, table.columns) for name in keep])
-        notes += aside_notes(aside)
-        frame = table.drop(aside)[rows]
-    return frame, classes, labels[rows], notes
+        first = (examples.origin and examples.origin.first_index) or 0  # Features are numbered as in the file.
+        X = pl.DataFrame(X[:, used].toarray(), [f"x{first + index}" for index in used], orient="row")
+    return X, labels[rows], notes
 
 
-def aside_notes(reasons: dict[str, str]) -> list[str]:
-    named = [f"{quoted(name)} ({reason})" for name, reason in reasons.items()]
-    return [f"Set aside: {', '.join(named[:20])}{', and more' * (len(named) > 20)}."] if named else []
-
-
-def _trial(contenders: Contenders, model: Any, training: tuple[Array, Array], held_out: tuple[Array, Array]) -> Trial:
+def _trial(
+    contenders: Contenders, model: BaseEstimator, training: tuple[Array, Array], held_out: tuple[Array, Array]
+) -> Trial:
     seen, unseen = ((labels, contenders.scores(model, X)) for X, labels in (training, held_out))
     measured = classification_metrics(held_out[1], model.predict(held_out[0]), contenders.classes, unseen[1])
     return Trial(
         **{name: measured[name] for name in ("auc", "accuracy", "balanced_accuracy")},
-        training_auc=metrics.auc(*seen),
-        curve=metrics.true_positive_rates(*unseen),
-        training_curve=metrics.true_positive_rates(*seen),
+        training_auc=auc(*seen),
+        curve=true_positive_rates(*unseen),
+        training_curve=true_positive_rates(*seen),
         confusion=np.array(measured["confusion_matrix"]),
         parameters=getattr(model, "best_params_", {}),
         search=getattr(model, "cv_results_", None),

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from widemargin.report import roc as metrics
+from widemargin.auto.metrics import auc
 from widemargin.runtime.compiler import Array
 from widemargin.selection.cv import SVCCV
 from widemargin.selection.folds import Split
@@ -63,7 +63,7 @@ class Contenders:
     def merit(self, model: Any, X: Array, labels: Array) -> float:
         """What is tuned for and tested: AUC for two classes, and accuracy for more."""
         if self.classes == 2:
-            return metrics.auc(labels, self.scores(model, X))
+            return auc(labels, self.scores(model, X))
         return float(np.mean(model.predict(X) == labels))
 
     def scores(self, model: Any, X: Array) -> Array:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from html import escape
 from io import BytesIO
-from typing import TYPE_CHECKING
 
 import matplotlib.style
 import numpy as np
@@ -15,10 +14,8 @@ from matplotlib.figure import Figure
 
 from widemargin import __version__
 from widemargin.report import charts
+from widemargin.report.results import Results
 from widemargin.runtime.text import printable, quoted
-
-if TYPE_CHECKING:
-    from widemargin.report.results import Comparison
 
 # Text stays text in the pictures, so the browser's fonts draw every script. The salt makes the page reproducible.
 _DRAWING = {
@@ -49,7 +46,7 @@ img { display: block; width: 100%; max-width: 30rem; margin: auto; }
 """
 
 
-def render(result: "Comparison", title: str) -> str:
+def render(result: Results, title: str) -> str:
     with matplotlib.style.context(["default", _DRAWING]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         sections = [_summary(result), _curves(result), _confusions(result), _tuning(result), _importance(result)]
@@ -71,7 +68,7 @@ def render(result: "Comparison", title: str) -> str:
 """
 
 
-def _summary(result: "Comparison") -> str:
+def _summary(result: Results) -> str:
     headings, *lines = result.table()
     head = "".join(_tag("th", heading, ' scope="col"') for heading in headings)
     rows = [_tag("th", name, ' scope="row"') + "".join(_tag("td", cell) for cell in cells) for name, *cells in lines]
@@ -81,7 +78,7 @@ def _summary(result: "Comparison") -> str:
     return _quiet(result.design) + verdict + table + "".join(map(_quiet, [result.KEY, *result.notes]))
 
 
-def _curves(result: "Comparison") -> str:
+def _curves(result: Results) -> str:
     def draw(prefix: str, ax: Axes) -> None:
         means = {
             name: (result.scores(name, f"{prefix}curve").mean(axis=0), result.scores(name, f"{prefix}auc").mean())
@@ -98,7 +95,7 @@ def _curves(result: "Comparison") -> str:
     return _section("ROC curves", f"{which} A model that does far better in training is overfitting.", figures)
 
 
-def _confusions(result: "Comparison") -> str:
+def _confusions(result: Results) -> str:
     few = len(result.classes) <= 4
     side = 3.0 if few else 4.6
     figures = [
@@ -109,7 +106,7 @@ def _confusions(result: "Comparison") -> str:
     return _section("Confusion matrices", text, figures, "row small" if few else "row")
 
 
-def _tuning(result: "Comparison") -> str:
+def _tuning(result: Results) -> str:
     chosen = {name: result.parameters(name) for name in result.trials}
     lines = [
         f"{name}: {', '.join(f'{key} = {value:g}' for key, value in values.items())}."
@@ -129,7 +126,7 @@ def _tuning(result: "Comparison") -> str:
     return _section("C and gamma", tuning, [heat]) + _section("The effect of C", text, figures)
 
 
-def _importance(result: "Comparison") -> str:
+def _importance(result: Results) -> str:
     names, falls = list(result.importances), np.array(list(result.importances.values()))
     top = min(len(names), 20)
     figure = _figure(
@@ -144,7 +141,7 @@ def _importance(result: "Comparison") -> str:
     return _section("Which columns matter", text + f" These are the top {top}." * (top < len(names)), [figure])
 
 
-def _method(result: "Comparison") -> str:
+def _method(result: Results) -> str:
     return (
         "Every model had the same stratified folds. Imputation, encoding and scaling were learned from each fold's "
         f"training rows, which were split again to tune the SVMs and logistic regression for {result.measure}. "

@@ -12,12 +12,11 @@ from widemargin.report.contenders import RBF, SVMS
 from widemargin.report.significance import LEVEL, Estimate, paired_p_values
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import printable
-from widemargin.storage.atomic import StrPath, replacing
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One model on one fold. The curves are true positive rates at `metrics.RATES`."""
+    """One model on one fold. The curves are true positive rates at `roc.RATES`."""
 
     auc: float
     accuracy: float
@@ -31,8 +30,8 @@ class Trial:
 
 
 @dataclass(repr=False)
-class Comparison:
-    """The outcome of `compare`. Print it for the table, or `save` it as a page.
+class Results:
+    """The scores of a comparison, and the table and the verdict that are made from them.
 
     Attributes
     ----------
@@ -54,7 +53,7 @@ class Comparison:
         "folds, and p also allows for comparing every pair of models."
     )
 
-    classes: list[Any]
+    classes: list[object]
     rows: int
     folds: int
     trials: dict[str, list[Trial]]
@@ -148,17 +147,6 @@ class Comparison:
         lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in table]
         paragraphs = [self.verdict, self.KEY, *self.notes]
         return "\n".join([self.design, "", *lines, "", *(textwrap.fill(printable(text), 100) for text in paragraphs)])
-
-    def html(self, title: str = "Model comparison") -> str:
-        """The table and its pictures, as one page that needs no other file."""
-        from widemargin.report.page import render
-
-        return render(self, title)
-
-    def save(self, path: StrPath, title: str = "Model comparison") -> None:
-        """Write the page, atomically."""
-        with replacing(path) as stream:
-            stream.write(self.html(title).encode())
 
 
 def _listed(names: list[str]) -> str:

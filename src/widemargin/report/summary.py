@@ -8,10 +8,10 @@ from rich.cells import cell_len
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.auto.catalog import usable_parameters
-from widemargin.auto.predict_file import class_names
 from widemargin.estimators.wrappers import plain_estimator
 from widemargin.runtime.text import printable
 from widemargin.tables.preprocessing import CategoryColumn, table_steps
+from widemargin.tables.targets import class_names
 
 _PARAMETERS = ("kernel", "C", "nu", "budget", "gamma", "epsilon", "degree", "coef0", "n_components", "class_weight")
 _METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}

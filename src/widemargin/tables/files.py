@@ -1,26 +1,25 @@
-"""Reading and writing tables: CSV, TSV, Parquet and xlsx, compressed or not.
+"""Reading tables as typed values, whole or in batches: CSV, TSV, Parquet and xlsx, compressed or not.
 
 Tables are Polars frames, which hold text compactly and read Parquet without another library.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import open_output, quoted, refusal, rereadable
+from widemargin.storage.streams import refusal, rereadable
 from widemargin.tables.frames import match_name
+from widemargin.tables.roles import target_task
 from widemargin.tables.sources import Cells, TableOptions, read_cells
-from widemargin.tables.values import MISSING, Kind, convert, decimal_marks, first_doubtful, tidied
-
-__all__ = ["DETECT", "MISSING", "Kind", "Table", "TableOptions", "csv_blocks", "iter_table", "read_table", "write_csv"]
+from widemargin.tables.targets import without_gaps
+from widemargin.tables.values import Kind, convert, decimal_marks, first_doubtful, tidied
 
 _BATCH_CELLS = 2**20
 DETECT = TableOptions()
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_SIGNED_NUMBER = r"^[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
 
 
 class Table(NamedTuple):
@@ -36,7 +35,7 @@ class Table(NamedTuple):
 
 
 def read_table(
-    path: StrPath, kinds: Mapping[str, Kind] | None = None, *, others: bool = True, options: TableOptions = DETECT
+    path: StrPath, kinds: Mapping[str, Kind] | None = None, *, target: str | None = None, options: TableOptions = DETECT
 ) -> Table:
     """Read a whole table.
 
@@ -45,10 +44,10 @@ def read_table(
     path : str or path-like
         A CSV, TSV, Parquet or xlsx file, plain or compressed with gzip, bzip2 or xz.
     kinds : mapping of str to Kind, optional
-        Columns that must be present, and how to read them: ``{target: "label"}`` in training, and the training table's
-        kinds in prediction. Names match whatever their letter case, spaces and underscores, if no name is exact.
-    others : bool
-        Whether to read the other columns too, as the kind that their values show.
+        Columns that must be present, and how to read them. The others are read as the kind that their values show.
+        Names match whatever their letter case, spaces and underscores, if no name is exact.
+    target : str, optional
+        A column to read as a "number" if it holds a quantity, and otherwise as a "label".
     options : TableOptions
         What is known about the file.
 
@@ -65,7 +64,11 @@ def read_table(
     batches = list(_cells(path, options, _BATCH_CELLS))
     frame = pl.concat(batch.frame for batch in batches)
     row_numbers = [number for batch in batches for number in batch.row_numbers]
-    return _Converter(path, kinds, others, options).table(batches[0]._replace(frame=frame, row_numbers=row_numbers))
+    cells, kinds = batches[0]._replace(frame=frame, row_numbers=row_numbers), dict(kinds or {})
+    if target is not None:
+        labels = _Converter(path, {target: "label"}, False, options).table(cells).frame[target]
+        kinds[target] = "number" if target_task(without_gaps(labels)) == "regression" else "label"
+    return _Converter(path, kinds, True, options).table(cells)
 
 
 def iter_table(
@@ -81,12 +84,14 @@ def iter_table(
 
     Parameters
     ----------
-    path, kinds, others, options
+    path, kinds, options
         As in `read_table`, except that the first batch decides the kinds that are not given.
+    others : bool
+        Whether to read the columns that are not in `kinds`.
     batch_cells : int
         About how many cells make a batch.
     usual_decimal : {".", ","}, optional
-        That of earlier files. After decimal commas, 1.234 is refused in a file that shows no mark of its own.
+        The decimal mark of the training file. If a comma, 1.234 is refused in a file with no mark of its own.
 
     Yields
     ------
@@ -104,43 +109,6 @@ def iter_table(
                 if converter.decimal is None and usual_decimal == ",":
                     raise doubt
             yield converter.table(cells)
-
-
-def write_csv(path: StrPath, frames: Iterable[pl.DataFrame], *, header: bool = True, separator: str = ",") -> None:
-    """Write batches of rows as one UTF-8 CSV file, atomically.
-
-    Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers such as -1 stay as they are.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file; one named ``.gz``, ``.bz2`` or ``.xz`` is compressed.
-    frames : iterable of polars.DataFrame
-        Batches with the same columns.
-    header : bool
-        Whether to begin with the names.
-    separator : str
-    """
-    with open_output(path) as stream:
-        for text in csv_blocks(frames, header=header, separator=separator):
-            stream.write(text.encode())
-
-
-def csv_blocks(frames: Iterable[pl.DataFrame], *, header: bool = True, separator: str = ",") -> Iterator[str]:
-    """The text that `write_csv` writes, a batch at a time."""
-    for position, frame in enumerate(frames):
-        if header and position == 0:
-            names = pl.DataFrame([[name] for name in _inert(pl.Series(frame.columns))])
-            yield names.write_csv(include_header=False, separator=separator)
-        yield pl.DataFrame(map(_inert, frame)).write_csv(include_header=False, separator=separator)
-
-
-def _inert(column: pl.Series) -> pl.Series:
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return column
-    text = column.cast(pl.String)
-    formulas = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
-    return text.str.replace("^", "'").zip_with(formulas, text)
 
 
 def _cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterator[Cells]:

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 import scipy.sparse
+from numpy.typing import ArrayLike
 
 from widemargin.runtime.text import quoted
 from widemargin.tables.values import Kind, convert, decimal_marks, tidied
 
+TableLike = pl.DataFrame | pl.LazyFrame | ArrayLike  # A pandas frame counts as array-like.
 
-def column_names(X: Any) -> list[str] | None:
+
+def column_names(X: object) -> list[str] | None:
     return [str(name) for name in X.columns] if hasattr(X, "columns") else None
 
 
-def as_frame(X: Any, names: Iterable[str] | None = None, wanted: Iterable[str] | None = None) -> pl.DataFrame:
+def as_frame(X: TableLike, names: Iterable[str] | None = None, wanted: Iterable[str] | None = None) -> pl.DataFrame:
     """The `wanted` columns of X, or all. Those of an array take `names`, by default x0, x1, ..."""
     if scipy.sparse.issparse(X):
         raise TypeError("Sparse input is not a table: give it to SVC, SVCCV or another estimator directly.")
@@ -33,7 +36,7 @@ def as_frame(X: Any, names: Iterable[str] | None = None, wanted: Iterable[str] |
     if len(positions) < len(own):
         raise ValueError(f"Several columns are named {quoted(next(n for n in own if own.count(n) > 1))}.")
     chosen = {name: positions[match_name(name, positions)] for name in (own if wanted is None else wanted)}
-    cells = getattr(X, "iloc", X)
+    cells: Any = getattr(X, "iloc", X)
     return pl.DataFrame({name: as_series(cells[:, position]) for name, position in chosen.items()})
 
 

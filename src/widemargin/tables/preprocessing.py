@@ -1,19 +1,21 @@
 """From a table to a matrix of features. What is learned about each column is kept as plain data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.tables.clipping import clip_bounds, clipped
-from widemargin.tables.frames import as_frame, spelling_keys, typed
+from widemargin.tables.frames import TableLike, as_frame, spelling_keys, typed
 from widemargin.tables.values import Kind
 
 MICROSECONDS_A_DAY = 86_400e6
@@ -107,14 +109,21 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.scale, self.impute, self.max_categories, self.exact_text = scale, impute, max_categories, exact_text
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each column's figures. `y` is there for pipelines."""
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Learn how to fill, scale or encode each column. `y` is there for pipelines."""
+        frame, kinds = typed(as_frame(X), {})
+        return self.fit_typed(frame, kinds, frame.columns)
+
+    def fit_typed(self, frame: pl.DataFrame, kinds: Mapping[str, Kind], names: list[str]) -> Self:
+        """Like `fit`, for a frame that is already typed. Features come from the columns in `kinds`, in that order.
+
+        `names` lists all the columns that an array given to `transform` has.
+        """
         for name, choices in (("scale", SCALES), ("impute", IMPUTATIONS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"The {name!r} parameter must be one of {choices}. Got {getattr(self, name)!r}.")
         if not isinstance(self.max_categories, Integral) or self.max_categories < 1:
             raise ValueError(f"The 'max_categories' parameter must be an int >= 1. Got {self.max_categories!r}.")
-        frame, kinds = typed(as_frame(X), {})
         learned = (
             (self._learn_categories if kind == "category" else self._learn_numbers)(frame[name], kind)
             for name, kind in kinds.items()
@@ -122,7 +131,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not (columns := [column for column in learned if column]):
             raise ValueError(f"There is nothing to learn from: no column varies among the {frame.height} sample(s).")
         self.columns_ = columns
-        self.feature_names_in_, self.n_features_in_ = np.array(frame.columns, object), frame.width
+        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
         return self
 
     def _learn_numbers(self, cells: pl.Series, kind: Kind) -> NumberColumn | None:
@@ -154,7 +163,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         spellings = sorted(cells.filter(keys.is_in(frequent)).drop_nulls().unique())
         return CategoryColumn(cells.name, kind, frequent, bool(self.exact_text), spellings)
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: TableLike) -> Array:
         """The features, as a float64 matrix. Columns that the model does not use may be absent."""
         check_is_fitted(self)
         frame, _ = typed(as_frame(X, self.feature_names_in_, self.kinds_), self.kinds_)
@@ -170,11 +179,11 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """The columns that `transform` needs, and how to read each."""
         return {column.name: column.kind for column in self.columns_}
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: object = None) -> Array:
         """The name of each feature: its column's, followed for a category by = and the category."""
         return np.array([name for column in self.columns_ for name in column.features], object)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags

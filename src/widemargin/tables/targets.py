@@ -1,4 +1,4 @@
-"""Class labels that people typed."""
+"""A target as people type it: the spellings of its labels, and the rows where it is missing."""
 
 import warnings
 
@@ -7,7 +7,25 @@ import polars as pl
 
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import quoted
+from widemargin.storage.streams import refusal
 from widemargin.tables.frames import spelling_keys
+from widemargin.tables.values import tidied
+
+
+def without_gaps(labels: pl.Series) -> pl.Series:
+    """The labels as typed, but null where one is a spelling of a missing value."""
+    return labels.set(tidied(labels, None).is_null(), None)
+
+
+def labelled_rows(target: pl.Series, file: object = None) -> Array:
+    """The rows that have a target. A warning counts the others, and names the file if there is one."""
+    name = quoted(target.name) if target.name else "target"
+    if (missing := target.null_count()) == len(target):
+        raise refusal(str(file), f"column {name} is empty") if file else ValueError(f"No row has a {name}.")
+    if missing:
+        start = f"{file}: left" if file else "Left"
+        warnings.warn(f"{start} out {missing:,} of {len(target):,} rows, which have no {name}", stacklevel=4)
+    return target.is_not_null().arg_true().to_numpy()
 
 
 def label_keys(labels: pl.Series) -> pl.Series:
@@ -36,6 +54,11 @@ def label_text(labels: Array) -> pl.Series:
         repr(label + 0.0).removesuffix(".0") if isinstance(label, float) else str(label) for label in distinct.tolist()
     ]
     return pl.Series(names, dtype=pl.String).gather(places)
+
+
+def class_names(model: object) -> list[str]:
+    """A model's labels as text. A novelty detector's are -1 for an outlier and 1 otherwise."""
+    return label_text(getattr(model, "classes_", np.array([-1, 1]))).to_list()
 
 
 def respelled(labels: pl.Series, classes: list[str]) -> pl.Series:
