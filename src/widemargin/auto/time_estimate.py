@@ -4,7 +4,7 @@ import polars as pl
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 
-from widemargin.kernels.computed import OUTER_COST
+from widemargin.runtime import thresholds
 from widemargin.runtime.threads import thread_count
 
 PASSES = 4  # Easy data needs less than one pass over the kernel matrix, and hard data more than ten.
@@ -17,8 +17,8 @@ def long_fit_note(estimator: BaseEstimator, X: pl.DataFrame | csr_matrix) -> str
     parameters, rows = estimator.get_params(), X.shape[0]
     if parameters.get("kernel", "linear") == "linear" or parameters.get("n_components") or estimator.device != "cpu":
         return None
-    stored = X.width if isinstance(X, pl.DataFrame) else X.nnz / max(1, rows)
-    seconds = PASSES * rows**2 * (OUTER_COST + stored) / (FEATURES_PER_SECOND * thread_count(estimator.n_jobs))
+    cost = thresholds.OUTER_COST + (X.width if isinstance(X, pl.DataFrame) else X.nnz / max(1, rows))
+    seconds = PASSES * rows**2 * cost / (FEATURES_PER_SECOND * thread_count(estimator.n_jobs))
     if min(seconds, estimator.max_time or seconds) < LONG_SECONDS:
         return None
     length = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"

@@ -5,7 +5,9 @@ being the same each time, so that its error leaves when a coefficient returns. S
 certificate recomputes every row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,15 @@ from widemargin.kernels import tiles
 from widemargin.kernels.computed import Space, TiledGram
 from widemargin.kernels.gram import Gram, Strip
 from widemargin.kernels.kernel import Kernel
-from widemargin.kernels.packing import Matrix, empty_block
+from widemargin.kernels.packing import FloatType, Matrix, empty_block
 from widemargin.model.expansion import Expansion
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 
 TILE_BYTES = 2**29  # enough to fill a large card; its temporaries take a few times more
-WORTH_CACHING = 64  # features: with fewer, computing an entry again is about as fast as reading it
+
+Resident = Any  # an array in the GPU's memory
 
 
 class NoDeviceError(OSError):
@@ -30,9 +34,9 @@ class NoDeviceError(OSError):
 
 @dataclass(frozen=True)
 class Device:
-    xp: Any  # the array namespace
-    to_host: Any
-    free_bytes: Any
+    xp: ModuleType  # the array namespace
+    to_host: Callable[[Resident], Array]
+    free_bytes: Callable[[], int]
 
     def afford(self, size: float, share: float, job: Job) -> int:
         """As many of `size` bytes as a share of the free memory, and of `cache_size`, allows."""
@@ -52,7 +56,7 @@ def cuda() -> Device:
     return Device(cupy, cupy.asnumpy, lambda: cupy.cuda.Device().mem_info[0] + pool.free_bytes())
 
 
-def _upload(device: Device, X: Matrix, shift: Array) -> Any:
+def _upload(device: Device, X: Matrix, shift: Array) -> Resident:
     """The rows less the shift, dense and in float64."""
     if (size := 8 * X.shape[0] * X.shape[1]) > (free := device.free_bytes()):
         raise MemoryError(f"The dense rows need {size / 2**30:,.2f} GiB, and the GPU has {free / 2**30:,.2f} GiB free.")
@@ -64,7 +68,7 @@ def _upload(device: Device, X: Matrix, shift: Array) -> Any:
     return rows
 
 
-def _pairings(xp: Any, pairing: int, left: Any, right: Any) -> Any:
+def _pairings(xp: ModuleType, pairing: int, left: Resident, right: Resident) -> Resident:
     if pairing in (tiles.PRODUCT, tiles.EXPANDED_SQUARE):
         sums = left @ right.T
         if pairing == tiles.EXPANDED_SQUARE:
@@ -85,7 +89,7 @@ def _pairings(xp: Any, pairing: int, left: Any, right: Any) -> Any:
     return sums
 
 
-def _entries(xp: Any, formula: tiles.Formula, left: Any, right: Any) -> Any:
+def _entries(xp: ModuleType, formula: tiles.Formula, left: Resident, right: Resident) -> Resident:
     values = _pairings(xp, formula.pairing, left, right)
     if formula.outer == tiles.DECAY:
         values *= -formula.gamma
@@ -96,17 +100,16 @@ def _entries(xp: Any, formula: tiles.Formula, left: Any, right: Any) -> Any:
 
 
 class DeviceGram(Gram):
-    """Like `CachedGram`, it keeps the rows of K that products use until its room is full.
+    """Like `CachedGram`, it keeps the rows of K that products use, until its room is full."""
 
-    If it `caches`, only one thread at a time may use it.
-    """
+    is_thread_safe = False  # A GPU takes one product at a time.
 
-    def __init__(self, host: TiledGram, device: Device, caches: bool = True, rows: Any = None) -> None:
+    def __init__(self, host: TiledGram, device: Device, caches: bool = True, rows: Resident = None) -> None:
         self._host, self._device, self.cost, space = host, device, host.cost, host.space
         self._rows = _upload(device, space.rows.X, space.rows.layout.shift) if rows is None else rows
-        count, features = self._rows.shape
+        self.lengths, (count, features) = host.lengths, self._rows.shape
         self._tile = device.afford(TILE_BYTES, 0.05, host.job) // 8
-        worth = caches and features >= WORTH_CACHING
+        worth = caches and features >= thresholds.DEVICE_CACHED_FEATURES
         room = device.afford(8 * count * count, 0.4, host.job) // (8 * count) if worth else 0
         self._cache = device.xp.empty((room, count), dtype=device.xp.float64)
         self._slots, self._used = np.full(count, -1), 0
@@ -116,7 +119,7 @@ class DeviceGram(Gram):
 
     def sharpened(self) -> Gram | None:
         sharper = self._host.sharpened()
-        return self._derived(sharper) if isinstance(sharper, TiledGram) else None
+        return self._derived(sharper) if sharper else None
 
     def _derived(self, host: TiledGram) -> "DeviceGram":
         """It shares the resident rows if it can. A search holds one for each gamma, so these keep no cache."""
@@ -127,21 +130,21 @@ class DeviceGram(Gram):
         step = max(1, self._tile // max(width, self._rows.shape[1]))
         return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
-    def _take(self, rows: Array) -> Any:
+    def _take(self, rows: Array) -> Resident:
         return self._rows[self._device.xp.asarray(rows)]
 
-    def _values(self, sources: Array, targets: Any) -> Any:
+    def _values(self, sources: Array, targets: Resident) -> Resident:
         self._host.job.workers.check()
         return _entries(self._device.xp, self._host.space.formula, self._take(sources), targets)
 
-    def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
+    def block(self, sources: Array, targets: Array, dtype: FloatType) -> Array:
         block, right = empty_block(sources.size, targets.size, dtype), self._take(targets)
         block[:, targets.size :] = 0
         for piece in self._pieces(sources.size, targets.size):
             block[piece, : targets.size] = self._device.to_host(self._values(sources[piece], right))
         return block
 
-    def strip(self, targets: Array, dtype: Any) -> Strip:
+    def strip(self, targets: Array, dtype: FloatType) -> Strip:
         xp, right, columns = self._device.xp, self._take(targets), self._device.xp.asarray(targets)
 
         def product(sources: Array, weights: Array) -> Array:
@@ -163,10 +166,10 @@ class DeviceGram(Gram):
         self._used += missing.size
         return np.asarray(self._slots[sources])
 
-    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: Any) -> Array:
+    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: FloatType) -> Array:
         return np.full(targets.size, np.inf)
 
-    def noise(self, sources: Array, weights: Array, targets: Array) -> float:
+    def noise(self, sources: Array, weights: Array, targets: Array) -> Array:
         return self._host.noise(sources, weights, targets)
 
 

@@ -72,8 +72,8 @@ def make_trainer(estimator: Any, kernel: Kernel, X: Any, rows: Array, centred: b
     if isinstance(X, Shards):
         return Trainer(ShardedGram(fetched_space(kernel, X, rows), X, job), job, *limits)
     gram = make_gram(kernel, X, rows, centred, job)
-    if estimator.device == "cuda" and isinstance(gram, TiledGram):
-        return Trainer(device.DeviceGram(gram, device.cuda(), caches=exact), job, *limits)
+    if estimator.device == "cuda" and (space := gram.portable_space()):
+        return Trainer(device.DeviceGram(TiledGram(space, job), device.cuda(), caches=exact), job, *limits)
     if client is not None:
         return ClusterTrainer(gram, job, *limits, data=SharedData(client, kernel, X, rows, centred))
     return Trainer(gram, job, *limits)

@@ -1,14 +1,10 @@
 """The linear kernel's Gram operator: K β = X (Xᵀβ) costs the rows plus the sources, not their product."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from widemargin.kernels.computed import TiledGram
-from widemargin.kernels.gram import Strip
-from widemargin.kernels.layout import Rows
-from widemargin.kernels.packing import Matrix
+from widemargin.kernels.gram import Strip, length_of
+from widemargin.kernels.packing import FloatType, Matrix
 from widemargin.kernels.tiles import Packed
 from widemargin.runtime.compiler import Array, compiled, inlined, summing
 from widemargin.runtime.sums import two_sum
@@ -56,21 +52,30 @@ def _project(rows: Packed, normal: Array) -> Array:
     return scores
 
 
-def normal_vector(rows: Rows, sources: Array, weights: Array) -> Array:
-    """w = Σ β x, in twice the working precision: at a large C its terms are huge, and nearly all cancel."""
-    high, low = np.zeros(rows.features), np.zeros(rows.features)
-    for piece in rows.pieces(np.arange(sources.size)):
-        _combine(rows.pack(sources[piece], np.float64, as_panels=False), weights[piece], high, low)
-    return high + low
-
-
 class LinearGram(TiledGram):
-    def strip(self, targets: Array, dtype: Any) -> Strip:
+    def _normal(self, sources: Array, weights: Array) -> Array:
+        """w = Σ β x, in twice the working precision: at a large C its terms are huge, and nearly all cancel."""
+        high, low = np.zeros(self.rows.features), np.zeros(self.rows.features)
+        for piece in self.rows.pieces(np.arange(sources.size)):
+            _combine(self.rows.pack(sources[piece], np.float64, as_panels=False), weights[piece], high, low)
+        return high + low
+
+    def hyperplane(self, sources: Array, weights: Array) -> tuple[Array, float]:
+        normal = self._normal(sources, weights)
+        return normal, -float((normal * self.rows.layout.shift).sum())
+
+    def caches(self, rows: Array, reused: bool) -> bool:
+        return False
+
+    def portable_space(self) -> None:
+        return None
+
+    def strip(self, targets: Array, dtype: FloatType) -> Strip:
         packed = self.packed(targets, np.float64, as_panels=False)
 
         def product(sources: Array, weights: Array) -> Array:
             self.job.workers.check()
-            normal = normal_vector(self.rows, sources, weights)
+            normal = self._normal(sources, weights)
             return np.concatenate([_project(piece, normal) for piece in packed()])
 
         return product
@@ -78,9 +83,8 @@ class LinearGram(TiledGram):
     def product_time(self, sources: int, targets: int) -> float:
         return (targets + 5 * sources) * (2 + 0.4 * self.rows.stored)
 
-    def noise(self, sources: Array, weights: Array, targets: Array) -> float:
-        normal = normal_vector(self.rows, sources, weights)
-        return 2.0**-53 * math.sqrt(self.rows.norms[targets].max()) * float(np.linalg.norm(normal))
+    def noise(self, sources: Array, weights: Array, targets: Array) -> Array:
+        return np.asarray(2.0**-53 * length_of(self._normal(sources, weights)) * np.sqrt(self.rows.norms[targets]))
 
     def factor(self, rows: Array) -> Matrix:
         return self.rows.shifted(rows)

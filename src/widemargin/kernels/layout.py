@@ -1,17 +1,16 @@
-"""Dense against sparse, and where to put the origin: decided once, from the values and not from the input's form."""
+"""Whether rows are stored dense or sparse, and about which origin. Their values decide, not the input's format."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from widemargin.kernels.packing import Matrix, dense_norms, pack_dense, pack_sparse, sparse_store
+from widemargin.kernels.packing import FloatType, Matrix, dense_norms, pack_dense, pack_sparse, sparse_store
 from widemargin.kernels.tiles import BOX, Packed
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, frozen
 
 SAMPLE = 101  # rows enough to tell a median and a density
-SPARSE_BELOW = 0.3  # a stored entry costs about three times a dense one
 PIECE = 2**21  # values packed at a time: bounds the memory, and the time of a compiled call
 
 
@@ -34,7 +33,8 @@ class Layout:
             rare, common = 0, np.arange(features)
         if centre:
             shift[common] = np.sort(sample, axis=0)[count // 2]
-        return cls(shift, rare + np.count_nonzero(sample != shift[common]) < SPARSE_BELOW * count * features)
+        entries = rare + np.count_nonzero(sample != shift[common])
+        return cls(shift, entries < thresholds.SPARSE_DENSITY * count * features)
 
 
 class Rows:
@@ -60,7 +60,7 @@ class Rows:
         step = max(1, int(min(most, min(values, self.piece) / self.stored)) // BOX) * BOX
         return [rows[first : first + step] for first in range(0, rows.size, step)]
 
-    def pack(self, rows: Array, dtype: Any, as_panels: bool) -> Packed:
+    def pack(self, rows: Array, dtype: FloatType, as_panels: bool) -> Packed:
         if self.layout.sparse:
             return pack_sparse(self.store, rows, dtype)
         X, norms = self.X, self.norms[rows]

@@ -1,4 +1,4 @@
-"""Skipping RBF values that are provably negligible.
+"""Skipping RBF values that a bound on the distance shows to be negligible.
 
 At a large gamma most pairs of rows are too far apart to matter. With the targets in the order of a k-d tree,
 each run of them fits a small box, and a source that is far from the box is far from every row in it.
@@ -7,21 +7,17 @@ each run of them fits a small box, and a source that is far from the box is far 
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from widemargin.kernels.layout import Rows
-from widemargin.kernels.packing import pack_dense
+from widemargin.kernels.packing import FloatType, pack_dense
 from widemargin.kernels.tiles import BOX, Packed
 from widemargin.runtime.compiler import Array, compiled, frozen
 from widemargin.runtime.lanes import filled, fma, larger, load, smaller, store, width
 
-MOST_FEATURES = 128  # in more dimensions a box bounds little
-LEAST_ROWS, LEAST_TARGETS = 3000, 2000  # with fewer, the boxes are too large to skip much
 
-
-def negligible(dtype: Any) -> float:
+def negligible(dtype: FloatType) -> float:
     """The largest entry that may be skipped."""
     return 2.0**-30 if dtype is np.float32 else 2.0**-43
 
@@ -96,7 +92,7 @@ def _clearances(panels: Array, boxes: Array, reach: float, clearances: Array) ->
 
 
 @compiled
-def _spread(rows: Packed, points: Array) -> None:
+def _densify(rows: Packed, points: Array) -> None:
     for row in range(rows.rows):
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             points[row, rows.columns[entry]] = rows.values[entry]
@@ -105,7 +101,7 @@ def _spread(rows: Packed, points: Array) -> None:
 def _as_points(rows: Packed) -> Array:
     if not rows.starts.size:
         return rows.values.reshape(rows.rows, -1).astype(np.float32, copy=False)
-    _spread(rows, points := np.zeros((rows.rows, rows.features), np.float32))
+    _densify(rows, points := np.zeros((rows.rows, rows.features), np.float32))
     return points
 
 

@@ -12,10 +12,12 @@ from widemargin.runtime.memory import aligned_empty
 
 Matrix = Any  # a C-ordered float array, or CSR with sorted indices and no duplicates
 
+FloatType = type[np.floating[Any]]  # np.float32 or np.float64
+
 NO_COLUMNS, NO_STARTS = np.empty(0, np.uint32), np.empty(0, np.int64)
 
 
-def lane_count(dtype: Any) -> int:
+def lane_count(dtype: FloatType) -> int:
     return LANE_BYTES // int(np.dtype(dtype).itemsize)
 
 
@@ -23,7 +25,7 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def empty_block(rows: int, columns: int, dtype: Any) -> Array:
+def empty_block(rows: int, columns: int, dtype: FloatType) -> Array:
     """Room for a block of K, its rows rounded up to whole lanes."""
     return aligned_empty((rows, round_up(columns, lane_count(dtype))), dtype)
 
@@ -51,7 +53,7 @@ def _copy_rows(X: Array, rows: Array, shift: Array, values: Array) -> None:
 
 @compiled
 def _copy_panels(X: Array, rows: Array, shift: Array, values: Array) -> None:
-    """Eight rows at a time, while the next eight are on their way from memory. The last row fills spare lanes."""
+    """Copy eight rows at a time, while the next eight are prefetched. The last row fills any spare lanes."""
     features, lanes, near = X.shape[1], width(values), np.empty(16, np.uint64)
     for first in range(0, -(-rows.size // lanes) * lanes, 8):
         corner = np.uint64(first // lanes * lanes * features + first % lanes)
@@ -79,7 +81,7 @@ def _compress(X: Array, rows: Array, shift: Array, values: Array, columns: Array
     end = np.uint64(0)
     for position in range(rows.size):
         source = X[rows[position]]
-        for feature in range(source.size):  # write always and advance if not zero: no branch to mispredict
+        for feature in range(source.size):  # Always write, and advance if not zero, to avoid a branch.
             values[end], columns[end] = source[feature] - shift[feature], feature
             end += np.uint64(source[feature] != shift[feature])
         starts[position + 1] = end
@@ -102,14 +104,14 @@ def _take(
         starts[position + 1] = end
 
 
-def _padded(norms: Array, dtype: Any) -> Array:
+def _padded(norms: Array, dtype: FloatType) -> Array:
     """Spare lanes repeat the last row, length and all, so that their kernel values are as finite as its own."""
     padded = np.empty(round_up(norms.size, lane_count(dtype)), dtype)
     padded[: norms.size], padded[norms.size :] = norms, norms[-1:]
     return padded
 
 
-def pack_dense(X: Array, rows: Array, shift: Array, norms: Array, dtype: Any, as_panels: bool) -> Packed:
+def pack_dense(X: Array, rows: Array, shift: Array, norms: Array, dtype: FloatType, as_panels: bool) -> Packed:
     features = X.shape[1]
     if as_panels:
         values = aligned_empty((round_up(rows.size, lane_count(dtype)) * features,), dtype)
@@ -119,7 +121,7 @@ def pack_dense(X: Array, rows: Array, shift: Array, norms: Array, dtype: Any, as
     return Packed(values, NO_COLUMNS, NO_STARTS, _padded(norms, dtype), rows.size, features)
 
 
-def pack_sparse(store: Packed, rows: Array, dtype: Any) -> Packed:
+def pack_sparse(store: Packed, rows: Array, dtype: FloatType) -> Packed:
     entries = int((store.starts[rows + 1] - store.starts[rows]).sum())
     values, columns, starts = np.empty(entries, dtype), np.empty(entries, np.uint32), np.zeros(rows.size + 1, np.int64)
     _take(store.values, store.columns, store.starts, rows, values, columns, starts)

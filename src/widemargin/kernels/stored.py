@@ -1,16 +1,12 @@
 """Gram operators that read entries from memory: a precomputed matrix, and a cache of rows of a costly kernel."""
 
-from typing import Any
-
 import numpy as np
 
-from widemargin.kernels.gram import Gram, Strip
-from widemargin.kernels.packing import empty_block, lane_count, mirror, round_up
+from widemargin.kernels.gram import Filler, Gram, Strip, length_of
+from widemargin.kernels.packing import FloatType, empty_block, lane_count, mirror, round_up
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, compiled, frozen
 from widemargin.runtime.job import Job
-
-THREAD_WORTH = 2**18  # entries read
-SHORT_ROW = 2048  # entries
 
 
 @compiled
@@ -68,7 +64,7 @@ def _claim(places: Array, sources: Array, slots: Array, used: int, capacity: int
 
 
 def _weighted_rows(matrix: Array, rows: Array, weights: Array, columns: Array, job: Job) -> Array:
-    step = max(128, rows.size // 16, THREAD_WORTH // max(1, columns.size))
+    step = max(128, rows.size // 16, thresholds.THREAD_READS // max(1, columns.size))
 
     def part(first: int) -> Array:
         totals = np.zeros(columns.size)
@@ -84,28 +80,38 @@ def _weighted_rows(matrix: Array, rows: Array, weights: Array, columns: Array, j
 class GivenGram(Gram):
     """A kernel whose values someone else computes. They are taken as exact, in float64."""
 
-    size: float  # of the larger entries
+    lengths: Array
 
-    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: Any) -> Array:
-        return np.full(targets.size, np.inf if dtype is np.float32 else 2.0**-50 * self.size * np.abs(weights).sum())
+    def _measure(self, count: int, members: Array) -> None:
+        """Set the `lengths` so that an entry is about the product of its rows' at most, even if K is indefinite."""
+        self.lengths = np.zeros(count)
+        self.lengths[members] = np.sqrt(np.maximum(np.abs(self.diagonal(members)), self.magnitude(members)))
 
-    def noise(self, sources: Array, weights: Array, targets: Array) -> float:
-        return 2.0**-53 * self.size * float(np.linalg.norm(weights))
+    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: FloatType) -> Array:
+        if dtype is np.float32:
+            return np.full(targets.size, np.inf)
+        return np.asarray(2.0**-50 * np.abs(weights * self.lengths[sources]).sum() * self.lengths[targets])
+
+    def noise(self, sources: Array, weights: Array, targets: Array) -> Array:
+        return np.asarray(2.0**-53 * length_of(weights * self.lengths[sources]) * self.lengths[targets])
 
 
 class PrecomputedGram(GivenGram):
-    cost, whole_work = 64.0, 2**24
+    cost, block_discount = 64.0, 0.5
 
     def __init__(self, matrix: Array, members: Array, job: Job) -> None:
         self._matrix, self._job = frozen(matrix), job
-        self.size = self.magnitude(members)
+        self._measure(len(matrix), members)
 
-    def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
+    def diagonal(self, rows: Array) -> Array:
+        return np.asarray(self._matrix[rows, rows])
+
+    def block(self, sources: Array, targets: Array, dtype: FloatType) -> Array:
         block = empty_block(sources.size, targets.size, dtype)
         _gather(self._matrix, sources, targets.astype(np.uint32), block, np.arange(sources.size))
         return block
 
-    def strip(self, targets: Array, dtype: Any) -> Strip:
+    def strip(self, targets: Array, dtype: FloatType) -> Strip:
         columns = targets.astype(np.uint32)
         return lambda sources, weights: _weighted_rows(self._matrix, sources, weights, columns, self._job)
 
@@ -114,12 +120,14 @@ class CachedGram(Gram):
     """Keeps K[source, members] for each source that a product has used, until the budget is spent.
 
     Nothing is evicted. The solver sweeps its support vectors in cycles, and on a cycle longer than the cache
-    least-recently-used never hits, while a fixed share always does. One thread at a time may use it.
+    least-recently-used never hits, while a fixed share always does.
     """
 
-    def __init__(self, inner: Gram, members: Array, dtype: Any, job: Job) -> None:
+    is_thread_safe = False
+
+    def __init__(self, inner: Gram, members: Array, dtype: FloatType, job: Job) -> None:
         self._inner, self._members, self._dtype, self._job, self.cost = inner, members, dtype, job, inner.cost
-        self.whole_work = inner.whole_work
+        self.block_discount, self.lengths = inner.block_discount, inner.lengths
         self._places = np.zeros(members.max() + 1, np.uint32)
         self._places[members] = np.arange(members.size)
         self._slots, self._used = np.full(members.size, -1), 0
@@ -127,7 +135,7 @@ class CachedGram(Gram):
         capacity = job.afford(row_bytes * members.size, share=0.4) // row_bytes
         self._rows = empty_block(capacity, members.size, dtype)  # untouched pages cost nothing
         self._frozen = frozen(self._rows)
-        self._fill: Any = None
+        self._fill: Filler | None = None
 
     @classmethod
     def whole(cls, inner: Gram, members: Array, job: Job) -> "CachedGram | None":
@@ -139,11 +147,11 @@ class CachedGram(Gram):
         cached._frozen, cached._used, cached.cost = frozen(cached._rows), members.size, PrecomputedGram.cost
         return cached
 
-    def block(self, sources: Array, targets: Array, dtype: Any) -> Array:
+    def block(self, sources: Array, targets: Array, dtype: FloatType) -> Array:
         if dtype is not self._dtype:
             return self._inner.block(sources, targets, dtype)
-        # Against few members, whole rows cost less than the steps that would save some of them.
-        whole_rows = 2 * targets.size > self._members.size or self._members.size <= SHORT_ROW
+        # Short rows are cached whole, which costs less than keeping track of their parts.
+        whole_rows = 2 * targets.size > self._members.size or self._members.size <= thresholds.SHORT_CACHED_ROW
         slots = self._admit(sources) if whole_rows else self._slots[self._places[sources]]
         held, columns = (slots >= 0).nonzero()[0], self._places[targets]
         if not held.size:
@@ -161,7 +169,7 @@ class CachedGram(Gram):
             block[missing] = self._inner.block(sources[missing], targets, dtype)
         return block
 
-    def strip(self, targets: Array, dtype: Any) -> Strip:
+    def strip(self, targets: Array, dtype: FloatType) -> Strip:
         if dtype is not self._dtype:
             return self._inner.strip(targets, dtype)
         columns, overflow = self._places[targets], None
@@ -192,10 +200,10 @@ class CachedGram(Gram):
             self._fill(self._rows[first : self._used], missing)
         return slots
 
-    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: Any) -> Array:
-        if dtype is np.float32 and self._dtype is np.float64:  # the solver is to use the entries that are kept
+    def rounding(self, sources: Array, weights: Array, targets: Array, dtype: FloatType) -> Array:
+        if dtype is np.float32 and self._dtype is np.float64:  # This steers the solver to the kept entries.
             return np.full(targets.size, np.inf)
         return self._inner.rounding(sources, weights, targets, dtype)
 
-    def noise(self, sources: Array, weights: Array, targets: Array) -> float:
+    def noise(self, sources: Array, weights: Array, targets: Array) -> Array:
         return self._inner.noise(sources, weights, targets)

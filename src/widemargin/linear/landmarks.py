@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from widemargin.kernels.factor import pivoted_cholesky, square
+from widemargin.kernels.factor import pivoted_cholesky
 from widemargin.kernels.gram import Gram
 from widemargin.linear.design import Design
 from widemargin.runtime.compiler import Array
@@ -24,7 +24,7 @@ class LandmarkDesign(Design):
 
     def __init__(self, gram: Gram, rows: Array, candidates: Array, job: Job) -> None:
         """`candidates` are positions among the rows. Those that are kept become `chosen`."""
-        matrix = square(gram, rows[candidates])
+        matrix = gram.square(rows[candidates])
         factor, order = pivoted_cholesky(matrix, LEAST_PIVOT * abs(matrix.diagonal().max()))
         self._gram, self._rows, self.workers = gram, rows, job.workers
         self.chosen, self.triangle = candidates[order[: factor.shape[1]]], factor[: factor.shape[1]]

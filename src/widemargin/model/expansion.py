@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from widemargin.kernels.computed import CANCELLATION_LIMIT, NO_WEIGHTS, THREAD_WORTH, Space, roundoff
+from widemargin.kernels.computed import CANCELLATION_LIMIT, NO_WEIGHTS, Space, roundoff
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import Rows
 from widemargin.kernels.packing import Matrix
 from widemargin.kernels.supplied import BLOCK_ENTRIES, ask, length, take
 from widemargin.kernels.tiles import Packed, Weights
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 
@@ -103,7 +104,7 @@ class TiledExpansion(Expansion):
     def labels(self, X: Any, job: Job, decide: Decide) -> Array:
         """Scores in float32 first, and again in float64 for the rows whose label their error bound leaves open."""
         space = self._space
-        small = length(X) * self._row_work < THREAD_WORTH
+        small = length(X) * self._row_work < thresholds.THREAD_WORK
         if small or not space.allows_single or np.median(self._errors(space.rows)) > USEFUL_ERROR:
             return super().labels(X, job, decide)
 
@@ -152,7 +153,7 @@ class TiledExpansion(Expansion):
             return count, False
         values = job.afford(8 * 2**19, share=0.1) // 8
         most = min(4096, SCORES_IN_CACHE // self.weights.shape[1], int(values / self._space.rows.stored))
-        parallel = count * self._row_work > 16 * THREAD_WORTH
+        parallel = count * self._row_work > 16 * thresholds.THREAD_WORK
         if parallel:  # a few batches each, so that the threads end together
             most = min(most, count // (4 * job.workers.count) + 63)
         return max(64, most // 64 * 64), parallel

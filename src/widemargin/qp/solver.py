@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.gram import COSTLY, Gram
+from widemargin.kernels.gram import Gram
 from widemargin.qp.certificate import Auditor, multipliers_and_gap
 from widemargin.qp.levelling import MOST_FREE, level, steps_to_repay
 from widemargin.qp.neighbourhood import Neighbourhoods
@@ -210,10 +210,10 @@ class Solver:
         """How many variables a block should hold, and whether that is all of them."""
         # With a costly kernel, all at once pays only if many of them are support vectors.
         variables, cost, is_busy = beta.size, self.gram.cost, 3 * np.count_nonzero(beta) > beta.size
-        is_cheap = variables <= WHOLE and variables**2 * cost <= self.gram.whole_work
+        is_cheap = variables <= WHOLE and variables**2 * cost <= thresholds.WHOLE_WORK * self.gram.block_discount
         if variables <= thresholds.TINY_ROWS or is_cheap or (is_busy and variables <= BUSY_WHOLE):
             size = variables
-        elif cost < COSTLY:
+        elif cost < thresholds.COSTLY_ENTRY:
             size = BLOCK if is_busy else min(BLOCK, max(thresholds.TINY_ROWS, variables // 256 * 64))
         else:
             size = min(BLOCK, max(128, variables // 512 * 64))
@@ -289,7 +289,7 @@ class Solver:
     def _noise(self) -> float:
         rows, coefficients = self.problem.rows, self.beta.sum(axis=0)
         used = coefficients.nonzero()[0]
-        return self.gram.noise(rows[used], coefficients[used], rows) if used.size else 0.0
+        return float(self.gram.noise(rows[used], coefficients[used], rows).max()) if used.size else 0.0
 
     def _certified(self, tolerance: float, stop: Stop | None, noise: float) -> Solution:
         highest, lowest, violation = extremes(self.state, self.groups)

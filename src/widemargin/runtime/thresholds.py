@@ -4,15 +4,62 @@ Read them as `thresholds.NAME` at the point of use, so that a test can lower the
 Compiled code must be given them as arguments.
 """
 
-# Kernel values
+# Kernel values. An entry's cost is its time in float32, in units of one feature of a dense product.
+
+OUTER_COST = 16  # The kernel's outer function and the sum cost as much as this many features.
+COSTLY_ENTRY = 200  # Past this cost, computing an entry takes several times as long as copying one.
+CACHED_ENTRY = 100  # Below this cost, computing an entry again is as fast as reading it from memory.
+SHORT_CACHED_ROW = 2048  # A row of K with so few entries is cached whole, even if only some are asked for.
+SPARSE_DENSITY = 0.3  # Rows are stored as sparse below it, since a stored entry costs three times a dense one.
+THREAD_WORK = 2**23  # Entries x cost, about 0.1 ms. Less work does not repay waking a thread.
+THREAD_READS = 2**18  # The same, for entries that are read from memory.
+SERIAL_BLOCK_WORK = 2**26  # Entries x cost. A smaller block gains more from staying in one core's cache.
+SKIPPING_ROWS, SKIPPING_TARGETS = 3000, 2000  # With fewer, the k-d tree's boxes are too large to skip many entries.
+SKIPPING_FEATURES = 128  # In more dimensions, a box says little about distances.
+SKIPPING_SHARE = 0.6  # Skipping repays its tree if so many of a sample's entries are negligible.
 
 
-# The kernel solver
+# The kernel solver. Times are nanoseconds on a typical core. No choice reads a clock, so that fits repeat.
 
 TINY_ROWS = 256  # With so few, float64 throughout and solving far past the tolerance cost next to nothing.
+WORKING_SET = 1024  # A larger one saves few rounds, and its block of K leaves the second-level cache.
+WHOLE_VARIABLES = 2048  # So few variables are best solved as one working set, if their block is cheap.
+WHOLE_WORK = 2**25  # That block is cheap up to so many entries x cost.
+BUSY_WHOLE_VARIABLES = 3000  # These are best solved as one too, once a third of them are support vectors.
+SHRINKING_SHARE = 0.7  # Packing the active rows again pays only if at most this share of them stays active.
+NEIGHBOUR_SWEEPS = 4  # Ordinary working sets first cover the support vectors so often, which may be enough.
+NEIGHBOUR_FAVOUR = 3  # A round of neighbours is worth so many times its own gain, as it also spares later rounds.
+LEVELLED_VARIABLES = 700  # A Newton step on more free variables takes longer than the SMO steps that it saves.
+SECOND_ORDER_VARIABLES = 2000  # One interior-point step on a block of this size and full rank takes about 0.2 s.
+WIDEST_FACTOR = 1500  # With more columns, a factor of all of K makes those steps no cheaper than a block does.
+PROBE_ROWS, PROBE_TIME = 700, 4e7  # A stall this long repays, a few times over, finding the rank of so many rows.
+NEWTON_WORK = 3e10  # Operations, about a second. It bounds the Newton steps that end a second-order round.
+
+
+def smo_time(steps: int, size: int) -> float:
+    """The time of these steps on a working set of this size, with the Python around them."""
+    return 5e4 + steps * (50 + size / 5)
+
+
+def levelling_steps(free: int, size: int) -> int:
+    """How many SMO steps on a working set of this size take as long as a Newton step on its free variables."""
+    return int((2e5 + free**3 / 15) / (50 + size / 5))
+
+
+def second_order_time(variables: int, columns: int, stored: float) -> float:
+    """The time of a typical 30 interior-point steps, on a factor of K that stores so many entries in a row."""
+    per_row = 60 + 2 * stored + stored**2 / (2 if stored < columns else 50)
+    return 30 * (1e5 + variables * per_row + columns**3 / 100)
 
 
 # Small problems in bulk
+
+BATCH_ROWS = 1400  # On a larger problem, SMO on the whole of K leaves the cache and uses few of its rows.
+BATCH_CLASS_WORK = 1e8  # A class's rows² x cost. Past it, computing only the support vectors' rows is faster.
+BATCH_PAIRS = 10  # Fewer tiny pairs go to the outer loop, which solves them far past the tolerance.
+NARROWEST_BAND, WIDEST_BAND = 256, 600  # Rows enough to be worth a call, and few enough for the second-level cache.
+PARALLEL_BATCH_WORK = 2**18  # Rows x cost, over all pairs. With less, threads do not repay their start.
+PARALLEL_TASK_WORK = 2**22  # The same for a mean task's rows² x cost, in the outer loop.
 
 
 # Linear models
@@ -25,3 +72,5 @@ TINY_ROWS = 256  # With so few, float64 throughout and solving far past the tole
 
 
 # Clusters and GPUs
+
+DEVICE_CACHED_FEATURES = 64  # With fewer, a GPU computes an entry again about as fast as it reads one.

@@ -73,7 +73,10 @@ class Climb:
             done = [trainer.finished(machine, task) for machine in chains.get(fold, [])]
             found += [(cell, fold, machine) for cell, machine in zip(self.line, done, strict=False)]
             if cells := list(self.line)[len(done) :]:
-                gram, start = gram or trainer.cached(task.rows, reused=True), done[-1] if done else self.starts[fold]
+                gram, start = (
+                    gram or trainer.gram.cached(task.rows, reused=True),
+                    done[-1] if done else self.starts[fold],
+                )
                 found += [(cell, fold, machine) for cell, machine in self._climb(trainer, gram, task, cells, start)]
         return found
 
@@ -176,7 +179,7 @@ class Search:
         trainer = trainers[lines[0][0].gamma]
         groups = (
             [folds]
-            if rows.size <= thresholds.TINY_ROWS or trainer.caches(rows, reused=True)
+            if rows.size <= thresholds.TINY_ROWS or trainer.gram.caches(rows, reused=True)
             else [[fold] for fold in folds]
         )
         units = [(line, problem, group) for line in reversed(lines) for problem in problems for group in groups]

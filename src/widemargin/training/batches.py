@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import lane_count
 from widemargin.qp.batch import MASS, MULTIPLIER, UNIT, VIOLATION, Squares, Variants, solve_batch
 from widemargin.qp.solver import MARGIN
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.training.calibration import FOLD_TOLERANCE, FOLDS, fold_numbers
 from widemargin.training.formulations import Task
 from widemargin.training.machine import Machine, margin_of
 
-MOST_ROWS = 1400  # in a problem: past it, SMO on the whole square leaves the cache, and uses few of the rows
 MOST_VARIANTS = 60  # in one call: bounds the time between checks for Ctrl-C
 
 
@@ -33,17 +32,19 @@ class Batch:
         )
         self._entry_error = gram.rounding(rows, np.full(rows.size, 1 / rows.size), rows, np.float64).max()
 
-    def fit(self, C: float, tolerance: float, guess: Any = 0) -> list[Machine | None]:
+    def fit(self, C: float, tolerance: float, guess: Array | float = 0) -> list[Machine | None]:
         """Each task's machine, if it was soon solved."""
         self._solve((C * self._targets * self._weights)[None], [-1], [tolerance], guess)
         return self._machines(0, C)
 
-    def fit_nu(self, halves: Sequence[float], tolerance: float, guess: Any) -> list[Machine | None]:
+    def fit_nu(self, halves: Sequence[float], tolerance: float, guess: Array | float) -> list[Machine | None]:
         """As `fit`, for ν-SVC on tasks whose runs are their classes, with these sums for a class."""
         self._solve((self._targets * self._weights)[None], [-1], [tolerance], guess, halves)
         return self._machines(0, 1.0)
 
-    def fit_calibrated(self, C: float, tolerance: float, guess: Any, seed: int | None) -> list[Machine | None]:
+    def fit_calibrated(
+        self, C: float, tolerance: float, guess: Array | float, seed: int | None
+    ) -> list[Machine | None]:
         """As `fit`, for tasks whose runs are their classes. The folds are variants of the solved problems."""
         sizes = self._sizes.reshape(-1).tolist()
         by_size = {size: fold_numbers(size, seed) for size in set(sizes)}
@@ -74,7 +75,12 @@ class Batch:
         return paths
 
     def _solve(
-        self, limits: Array, parents: list[int], tolerances: list[float], guess: Any, halves: Sequence[float] = ()
+        self,
+        limits: Array,
+        parents: list[int],
+        tolerances: list[float],
+        guess: Array | float,
+        halves: Sequence[float] = (),
     ) -> None:
         began, allowed = time.monotonic(), np.array(tolerances, np.float64)
         self._beta, self._slopes = np.zeros(limits.shape), np.empty(limits.shape)
@@ -110,7 +116,10 @@ def paths_in_bulk(
 ) -> list[list[Machine]]:
     """`Batch.fit_paths` for tasks that differ only in their weights: for as many as size, budget and time allow."""
     task, count, Cs = tasks[0], tasks[0].rows.size, Cs[:MOST_VARIANTS]
-    if count > MOST_ROWS or job.afford(size := 12 * (count + 64) ** 2 + 32 * MOST_VARIANTS * count, share=0.6) < size:
+    if (
+        count > thresholds.BATCH_ROWS
+        or job.afford(size := 12 * (count + 64) ** 2 + 32 * MOST_VARIANTS * count, share=0.6) < size
+    ):
         return []
     square = gram.block(task.rows, task.rows, np.float64)
     batch = Batch(gram, task.rows, Squares(square, square, square), np.array([[0, count, 0, 0]]), [task])

@@ -35,9 +35,9 @@ class Machine:
 
     def on(self, members: Array) -> Array:
         """The coefficients of these members, which include its own."""
-        spread = np.zeros(members.max() + 1)
-        spread[self.members] = self.coefficients
-        return np.asarray(spread[members])
+        dense = np.zeros(members.max() + 1)
+        dense[self.members] = self.coefficients
+        return np.asarray(dense[members])
 
 
 def margin_of(energy: float) -> float:

@@ -13,14 +13,12 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram
 from widemargin.qp.batch import Squares
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
-from widemargin.training.batches import MOST_ROWS, Batch
+from widemargin.training.batches import Batch
 from widemargin.training.formulations import Task
 from widemargin.training.machine import Machine
-
-MOST_WORK = 1e8  # a class's rows² x cost: past it, computing only the support vectors' rows is faster
-NARROWEST, WIDEST = 256, 600  # rows in a band: enough to be worth a call, and few enough for the second-level cache
 
 Solve = Callable[[Batch, list[int]], list[Machine | None]]
 """(batch, the indices of its tasks) -> their machines, where solved."""
@@ -28,14 +26,14 @@ Solve = Callable[[Batch, list[int]], list[Machine | None]]
 
 class Pairs:
     def __init__(self, gram: Gram, tasks: Sequence[Task], job: Job, reused: bool) -> None:
-        """Squares that folds will reuse repay classes of twice the size."""
         self._gram, self._tasks, self._job = gram, tasks, job
-        pairs: list[Any] = [task.classes for task in tasks]
+        pairs = [task.classes for task in tasks if task.classes]
         classes: dict[int, Array] = {}
         for task, (first, second) in zip(tasks, pairs, strict=True):
             if first not in classes or second not in classes:
                 classes[first], classes[second] = np.split(task.rows, [np.count_nonzero(task.targets > 0)])
-        largest = min(MOST_ROWS // 2, math.sqrt(MOST_WORK / gram.cost)) * (2 if reused else 1)
+        largest = min(thresholds.BATCH_ROWS // 2, math.sqrt(thresholds.BATCH_CLASS_WORK / gram.cost))
+        largest *= 2 if reused else 1  # Squares that calibration's folds reuse are worth having for larger classes.
         places = self._place({name: classes[name] for name in sorted(classes) if classes[name].size <= largest})
         self._batches: dict[tuple[int, int], list[tuple[int, ...]]] = defaultdict(list)  # each task's index and span
         for index, (first, second) in enumerate(pairs if self._is_affordable() else ()):
@@ -63,7 +61,7 @@ class Pairs:
 
     def _place(self, classes: dict[int, Array]) -> dict[int, tuple[int, int, int]]:
         """Form the bands. Returns each class's band, and its run of rows there."""
-        width = min(max(sum(map(len, classes.values())) // 6, NARROWEST), WIDEST)
+        width = min(max(sum(map(len, classes.values())) // 6, thresholds.NARROWEST_BAND), thresholds.WIDEST_BAND)
         bands: list[list[Array]] = []
         places, start = {}, width
         for name, rows in classes.items():
@@ -75,7 +73,7 @@ class Pairs:
         return places
 
     def _is_affordable(self) -> bool:
-        """The bands' own squares are all kept. Each thread has one more, and a pair's in float32."""
+        """Whether there is room for every band's square, and for each thread's cross square and float32 copy."""
         squares = [(band.size + 32) ** 2 for band in self._bands] or [0]
         size = 8 * sum(squares) + 32 * max(squares) * self._job.workers.count
         return self._job.afford(size, share=0.6) == size

@@ -6,21 +6,19 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
 
-from widemargin.backends.cuda import DeviceGram
-from widemargin.backends.dask.gram import ShardedGram
 from widemargin.kernels.computed import Space, TiledGram
 from widemargin.kernels.gram import Gram
-from widemargin.kernels.hyperplane import LinearGram, normal_vector
+from widemargin.kernels.hyperplane import LinearGram
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE
-from widemargin.kernels.stored import CachedGram, PrecomputedGram
-from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, ask, check_matrix, length
-from widemargin.qp.solver import BUSY_WHOLE, WHOLE, Solver
+from widemargin.kernels.stored import PrecomputedGram
+from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, Examples, ask, check_matrix, length
+from widemargin.qp.solver import Solver
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import IndefiniteKernelWarning
@@ -33,7 +31,8 @@ from widemargin.training.formulations import Fit, Formulation, NuMargin, SoftMar
 from widemargin.training.machine import Machine, margin_of
 from widemargin.training.pairs import Pairs
 
-WORTH_CACHING = 100  # an entry's cost: below it, computing again is as fast as reading memory
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 Work = Callable[["Trainer"], Any]
 """A share of the training that can be pickled, and so run anywhere."""
@@ -42,7 +41,7 @@ Earlier = Callable[[int, Task], tuple[Array, float] | None]
 """(index, task) -> an earlier fit's coefficients on the task's members, and the bound that they had."""
 
 
-def make_gram(kernel: Kernel, X: Any, rows: Array, centred: bool, job: Job) -> Gram:
+def make_gram(kernel: Kernel, X: Examples, rows: Array, centred: bool, job: Job) -> Gram:
     if kernel.is_formula:
         linear = kernel.name == "linear"
         space = Space.of(kernel, X, rows, linear and centred, job.afford(8 * PIECE, share=0.05) // 8)
@@ -73,14 +72,14 @@ class Trainer:
     ) -> list[Machine]:
         formulation.check(tasks)
         self.job.expect(len(tasks))
-        results: dict[int, Any] = self._in_bulk(formulation, tasks, earlier, calibrate)
+        results: dict[int, Machine | BudgetTooSmallError] = {**self._in_bulk(formulation, tasks, earlier, calibrate)}
         left = np.array([index for index in range(len(tasks)) if index not in results], np.int64)
         sizes = np.array([tasks[index].rows.size for index in left])
         same_rows = all(task.rows is tasks[0].rows for task in tasks)
-        shared = self.cached(tasks[0].rows, reused=len(tasks) > 1) if same_rows else None
+        shared = self.gram.cached(tasks[0].rows, reused=len(tasks) > 1) if same_rows else None
 
         def solve(index: int) -> Machine | BudgetTooSmallError:
-            task, gram = tasks[index], shared or self.cached(tasks[index].rows, reused=bool(calibrate))
+            task, gram = tasks[index], shared or self.gram.cached(tasks[index].rows, reused=bool(calibrate))
             start, began = earlier and earlier(index, task), time.monotonic()
             solver = self.solver(formulation, task, gram).start(start and formulation.start(*start))
             try:
@@ -94,8 +93,8 @@ class Trainer:
         order, work = left[np.argsort(-sizes, kind="stable")].tolist(), sizes.astype(float) ** 2
         parallel = (
             left.size > 1
-            and not isinstance(shared, CachedGram)
-            and work.mean() * self.gram.cost > 2**22
+            and (shared or self.gram).is_thread_safe
+            and work.mean() * self.gram.cost > thresholds.PARALLEL_TASK_WORK
             and work.sum() >= work.max() * self.job.workers.count
         )
         results.update(zip(order, self.map(solve, order, parallel), strict=True))
@@ -112,9 +111,7 @@ class Trainer:
         if not (self.takes_batches(formulation) or (nu and not calibrate)) or not tasks[0].classes:
             return {}
         entries = sum(task.rows.size for task in tasks)
-        if len(tasks) < 10 and entries <= thresholds.TINY_ROWS * len(
-            tasks
-        ):  # few and tiny: the outer loop polishes them
+        if len(tasks) < thresholds.BATCH_PAIRS and entries <= thresholds.TINY_ROWS * len(tasks):
             return {}
 
         def guess(index: int) -> Array:
@@ -128,7 +125,7 @@ class Trainer:
             given = (formulation.bound(), self.tolerance, start)
             return batch.fit_calibrated(*given, calibrate.seed) if calibrate else batch.fit(*given)
 
-        run = partial(self.map, parallel=entries * self.gram.cost > 2**18)
+        run = partial(self.map, parallel=entries * self.gram.cost > thresholds.PARALLEL_BATCH_WORK)
         solved = Pairs(self.gram, tasks, self.job, reused=bool(calibrate)).solve(solve, run)
         return {index: self.finished(machine, tasks[index]) for index, machine in solved.items()}
 
@@ -149,39 +146,17 @@ class Trainer:
 
         return self.map(do, works)
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any], parallel: bool = True) -> list[Any]:
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item], parallel: bool = True) -> list[Result]:
         """Run tasks side by side, where the kernel allows it."""
-        if not (parallel and self.is_thread_safe and len(items) > 1):
+        if not (parallel and self.gram.is_thread_safe and len(items) > 1):
             return [function(item) for item in items]
         with serial_blas():
             return self.job.workers.map(function, items)
-
-    @property
-    def is_thread_safe(self) -> bool:
-        """A user's function may not be; a cluster or a GPU takes one product at a time."""
-        return not isinstance(self.gram, CallableGram | ShardedGram | DeviceGram)
 
     def solver(self, formulation: Formulation, task: Task, gram: Gram, is_root: bool = True) -> Solver:
         solver = Solver(formulation.problem(task, gram), gram, self.job, self.most_steps, self.shrinking)
         solver.is_root = is_root
         return solver
-
-    def caches(self, rows: Array, reused: bool) -> bool:
-        """Rows are kept if they are costly; or if they make one block, which several problems will use."""
-        if type(self.gram) is not TiledGram:
-            return isinstance(self.gram, CallableGram)
-        return rows.size > thresholds.TINY_ROWS and (self.gram.cost >= WORTH_CACHING or (reused and rows.size <= WHOLE))
-
-    def cached(self, rows: Array, reused: bool) -> Gram:
-        """The Gram operator for tasks on these rows."""
-        if not self.caches(rows, reused):
-            return self.gram
-        # With far more features than rows, most rows are free vectors, whose entries the certificate needs in float64.
-        # The cost is about the number of features. A time limit could not cut so long a step short.
-        is_wide = self.gram.mirrors and rows.size <= min(self.gram.cost / 8, BUSY_WHOLE)
-        if is_wide and self.job.time_left() == math.inf and (whole := CachedGram.whole(self.gram, rows, self.job)):
-            return whole
-        return CachedGram(self.gram, rows, np.float32 if self.is_thread_safe else np.float64, self.job)
 
     def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
         solution = fit.solution
@@ -206,15 +181,15 @@ class Trainer:
 
     def finished(self, machine: Machine, task: Task) -> Machine:
         """A batch's machine, as `machine` would have made it."""
-        if not isinstance(self.gram, LinearGram):
+        if self.gram.factor_shape() is None:  # Only a kernel with explicit features has a normal vector.
             return machine
         return self._with_normal(machine, task.rows[np.isin(task.members, machine.members)], machine.coefficients, 1.0)
 
     def _with_normal(self, machine: Machine, rows: Array, coefficients: Array, scale: float) -> Machine:
-        """With the linear kernel: w, and the intercept about the caller's origin. Scaling β first would round it."""
-        if isinstance(self.gram, LinearGram):
-            normal = scale * normal_vector(self.gram.rows, rows, coefficients)
-            machine.intercept -= float((normal * self.gram.rows.layout.shift).sum())
+        """With the linear kernel, add w and shift the intercept. It scales last, as scaling β would round w."""
+        if plane := self.gram.hyperplane(rows, coefficients):
+            normal = scale * plane[0]
+            machine.intercept += scale * plane[1]
             machine.margin = margin_of((normal**2).sum())
             machine.normal = scipy.sparse.csr_array(normal[None]) if normal.size > 1000 else normal[None]
         return machine
@@ -223,8 +198,7 @@ class Trainer:
         """The problem is convex if K is positive semidefinite on moves that sum to zero. Test some support vectors."""
         if support.size < 2:
             return
-        sample = support[:: -(-support.size // 128)]
-        square = self.gram.block(sample, sample, np.float64)[:, : sample.size]
+        square = self.gram.sample(support, 128)
         size = np.abs(square).max()
         square = square - square.mean(axis=0)
         with serial_blas():

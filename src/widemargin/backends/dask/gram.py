@@ -13,6 +13,7 @@ from widemargin.kernels.gram import Strip
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import PIECE, Layout, Rows
 from widemargin.kernels.locality import ranks_in
+from widemargin.kernels.packing import FloatType
 from widemargin.kernels.tiles import BOX, Packed
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
@@ -30,10 +31,10 @@ def _adopt(shard: Shard, space: Space, layout: Layout) -> bool:
     return gram.locality is not None
 
 
-def _grow(shard: Shard, workers: int) -> Any:
-    """The cuts of a tree for all the rows, from this worker's: being dealt, they are a fair sample."""
+def _grow(shard: Shard, workers: int) -> Array | None:
+    """The cuts of a tree for all the rows, grown on this worker's rows, which are a fair sample."""
     locality = shard.kept["gram"].locality
-    return locality and locality.tree(max(1, BOX // 2 // workers))[1]
+    return locality.tree(max(1, BOX // 2 // workers))[1] if locality else None
 
 
 def _rank(shard: Shard, cuts: Array) -> Array:
@@ -65,7 +66,7 @@ class FetchedRows(Rows):
         norms, terms, stored = zip(*shards.ask(_lay_out, [(layout,)] * shards.count), strict=True)
         self.norms, self.terms, self.stored = shards.joined(norms), max(terms), float(np.mean(stored))
 
-    def pack(self, rows: Array, dtype: Any, as_panels: bool) -> Packed:
+    def pack(self, rows: Array, dtype: FloatType, as_panels: bool) -> Packed:
         with self._lock:
             if self._last is None or (places := _places(self._last[0], rows)) is None:
                 known = np.sort(rows)
@@ -80,7 +81,9 @@ def fetched_space(kernel: Kernel, shards: Shards, members: Array) -> Space:
 
 
 class ShardedGram(TiledGram):
-    """Blocks, which are small, and the rounding bounds are the client's. One thread at a time may use it."""
+    """The workers compute the products. The client computes the blocks, which are small, and the rounding bounds."""
+
+    is_thread_safe = False
 
     def __init__(self, space: Space, shards: Shards, job: Job) -> None:
         if space.direct and isinstance(space.centred_rows, FetchedRows):  # the space has chosen another layout
@@ -88,9 +91,12 @@ class ShardedGram(TiledGram):
         super().__init__(space, job)
         self._shards = shards
 
+    def caches(self, rows: Array, reused: bool) -> bool:
+        return False
+
     def sharpened(self) -> "ShardedGram | None":
         sharper = super().sharpened()
-        return ShardedGram(sharper.space, self._shards, self.job) if isinstance(sharper, TiledGram) else None
+        return ShardedGram(sharper.space, self._shards, self.job) if sharper else None
 
     def _send_space(self) -> bool:
         bare, shards = copy.copy(self.space), self._shards
@@ -115,7 +121,7 @@ class ShardedGram(TiledGram):
             return None
         return shards.joined(shards.ask(_rank, [(cuts,)] * shards.count))
 
-    def strip(self, targets: Array, dtype: Any) -> Strip:
+    def strip(self, targets: Array, dtype: FloatType) -> Strip:
         shards = self._shards
         shares, back = shards.split(targets)
 

@@ -12,7 +12,6 @@ from uuid import uuid4
 from widemargin.backends.dask.cluster import ClusterError, result_of, withdraw, worker_job, worker_threads
 from widemargin.backends.dask.gram import ShardedGram
 from widemargin.backends.dask.shards import Shards
-from widemargin.kernels.computed import TiledGram
 from widemargin.kernels.kernel import Kernel
 from widemargin.runtime.compiler import Array
 from widemargin.training.budget import BudgetTooSmallError
@@ -99,10 +98,10 @@ class ClusterTrainer(Trainer):
         earlier: Earlier | None = None,
         calibrate: Calibration | None = None,
     ) -> list[Machine]:
-        gram, client = self.gram, self.data.client
+        space, client = self.gram.portable_space(), self.data.client
         large = min((task.rows.size for task in tasks), default=0) >= WORTH_SPLITTING
-        if large and type(gram) is TiledGram and (len(tasks) == 1 or 2 * len(tasks) <= len(worker_threads(client))):
-            split = ShardedGram(gram.space, Shards(self.data.X, client, self.job), self.job)
+        if large and space and (len(tasks) == 1 or 2 * len(tasks) <= len(worker_threads(client))):
+            split = ShardedGram(space, Shards(self.data.X, client, self.job), self.job)
             return Trainer(split, self.job, *self._limits).train(formulation, tasks, earlier, calibrate)
         formulation.check(tasks)
         self.job.expect(len(tasks))
@@ -117,7 +116,7 @@ class ClusterTrainer(Trainer):
     def run(self, works: Sequence[tuple[Trainer, Work]]) -> list[Any]:
         threads = worker_threads(self.data.client).values()
         named = [
-            (trainer.gram.space.kernel if isinstance(trainer.gram, TiledGram) else self.data.kernel, work)
+            (space.kernel if (space := trainer.gram.portable_space()) else self.data.kernel, work)
             for trainer, work in works
         ]
         count = min(len(works), BATCHES_PER_THREAD * sum(threads))
