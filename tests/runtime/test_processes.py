@@ -17,7 +17,7 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import widemargin as wm
-from widemargin.runtime.compiler import NOTICE
+from widemargin.runtime.code_cache import NOTICE
 from widemargin.runtime.threads import Workers, thread_count
 
 X, y = clusters(3000, 20, 3)
@@ -126,7 +126,6 @@ def test_only_verbose_shows_a_bar(model, capfd):
     assert "100%" in bar
 
 
-@posix
 def test_compiling_leaves_the_cycle_collector_as_it_was():
     def double(value):
         return 2 * value
@@ -147,6 +146,7 @@ def test_others_can_compile_a_function_with_no_module():
     assert numba.njit(scope["successor"])(1) == 2
 
 
+@posix
 def test_with_nowhere_to_cache_it_compiles_and_tells_a_terminal():
     script = """
 import numba.core.caching

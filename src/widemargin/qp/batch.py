@@ -14,7 +14,7 @@ from widemargin.qp.certificate import multipliers_and_gap
 from widemargin.qp.problem import make_feasible
 from widemargin.qp.smo import solve_block
 from widemargin.qp.working_set import extremes
-from widemargin.runtime.compiler import Array, inlined, linked, summing
+from widemargin.runtime.compiler import Array, compiled, inlined, summing
 from widemargin.runtime.lanes import aligned, width
 
 MOST_PASSES, STEPS_PER_MEMBER = 5, 8
@@ -88,7 +88,7 @@ def _single(squares: Squares, span: Array, room: Array) -> Array:
     return block
 
 
-@linked
+@compiled
 def solve_batch(
     squares: Squares, spans: Array, linear: Array, variants: Variants, outputs: tuple[Array, ...], room: Array
 ) -> None:

@@ -1,84 +1,65 @@
-"""The one Numba decorator."""
+"""The decorators that compile our functions with Numba."""
 
-import gc
-import sys
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import PassManager
 from numba.extending import register_jitable
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from widemargin.runtime.code_cache import CodeCache
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
-NOTICE = "widemargin: compiling for this processor. This takes a few seconds, and is kept for later runs."
-
-
-def compiled(function: Function, **options: Any) -> Function:
-    """Compile on first use, release the GIL, and keep the machine code on disk where a folder is writable.
-
-    The disk cache watches only the function's own file, so one that calls into others must be `linked`.
-    The exceptions are `runtime.lanes` and `runtime.sums`: after editing them, delete the `__pycache__` folders.
-    """
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # nowhere to write
-        return cast(Function, numba.njit(**options)(function))
+# Our compiled code is plain loops. It has no closures, comprehensions, `with` blocks or array expressions, and LLVM
+# does its inlining. So these of Numba's passes would find nothing to do, and they take a fifteenth of a compilation.
+UNUSED_PASSES = {
+    "annotate_types",
+    "inline_closure_likes",
+    "inline_inlinables",
+    "inline_overloads",
+    "literal_unroll",
+    "make_function_op_code_to_jit_function",
+    "nopython_rewrites",
+    "with_lifting",
+}
 
 
-def linked(function: Function) -> Function:
-    """As `compiled`, for a function that calls others in its folder: a change there gives its cache a new name."""
-    sources = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
-    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
-    return compiled(function)
+class _ShortPipeline(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[PassManager]:
+        [pipeline] = super().define_pipelines()
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0].name() not in UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+# Division by zero gives inf, as in NumPy. Nothing calls our functions through a C pointer, so no wrapper is built.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _ShortPipeline}
+
+
+def compiled(function: Function, **options: object) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk where a folder is writable."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    dispatcher._cache = CodeCache(function)
+    return cast(Function, dispatcher)
 
 
 def summing(function: Function) -> Function:
-    """As `compiled`, with leave to reorder sums so that they vectorise. The order is still the same on every run."""
+    """As `compiled`, but sums may be reordered so that they vectorise. The order is still the same on every run."""
     return compiled(function, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Function) -> Function:
-    """A step of a compiled function, built into it."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+    """A helper of compiled functions, which is built into each of its callers."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def frozen(array: Array, dtype: Any = None) -> Array:
+def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
     """A contiguous, read-only view, so that every caller's array has the same compiled type."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
-
-
-class _Watcher(event.Listener):  # type: ignore[misc]
-    """While our code compiles: tells a person at a terminal why, once, and rests the cycle collector.
-
-    Its searches through everything imported would add a tenth to the time. Numba compiles under one lock.
-    """
-
-    announced = False
-    resting_for: Any = None
-
-    def on_start(self, happening: Any) -> None:
-        if not str(happening.data["dispatcher"].py_func.__module__).startswith("widemargin."):
-            return
-        if not self.announced and sys.stderr is not None and sys.stderr.isatty():
-            self.announced = True
-            print(NOTICE, file=sys.stderr, flush=True)
-        if gc.isenabled():
-            self.resting_for = happening.data
-            gc.disable()
-
-    def on_end(self, happening: Any) -> None:
-        if happening.data is self.resting_for:
-            self.resting_for = None
-            gc.enable()
-
-
-event.register("numba:compile", _Watcher())
