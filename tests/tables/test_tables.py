@@ -66,6 +66,10 @@ SPELLINGS = {
     "padded title": "Doses,,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\r\n \n,,,,\r"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "bars": CLEAN.replace(",", "|"),
+    "rule": CLEAN.replace("label\n", "label\n-,---,,,\n"),
+    "commas in a title": "Doses, 2024\nBy Smith, J\n"
+    + CLEAN.replace(",", ";").replace(".25", ",25").replace("0.", "0,"),
     "other gap": CLEAN.replace("NA", "-"),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "day first": CLEAN.replace("2024-01-31", "31.01.2024").replace("2024-02-01", "1.2.24"),
@@ -109,6 +113,10 @@ def test_one_new_row_is_read_as_in_training(saved):
         ("5!2.5\n", {"header": False, "separator": "!"}, (5, 2.5)),
         ("a;b;c;d\n(3.5);2-;1 234.5;red\u00a0fox\n", {}, (-3.5, -2, 1234.5, "red fox")),
         ("a\nда\n".encode("cp1251"), {"encoding": "cp1251"}, ("да",)),
+        ("a;b\n0,5;2,5\n", {}, (0.5, 2.5)),
+        ('a,b\n"Lee, A",x;y\n', {}, ("Lee, A", "x;y")),
+        ("Title\na|b\n0,5|Lee, A\n", {}, (0.5, "Lee, A")),
+        ("a\tb\nx, y\t1,234.5\n", {}, ("x, y", 1234.5)),
         ("0,1,2,y\n4,5,6,x\n", {}, (4, 5, 6, "x")),
         ('a,b\n"x\ny",5" nail\n', {}, ("x\ny", '5" nail')),
     ],
@@ -127,6 +135,7 @@ def test_what_is_stated_or_shown_elsewhere_settles_doubts(saved, content, option
         ("a,b\n1,2\n\n3\n4,5\n", "line 4: expected 2 cells but found 1"),
         ("a,b\n1,2\n3,4,5\n4,5\n", "line 3: expected 2 cells but found 3"),
         ('a,b\n1,"x\n2,y\n', "line 2: .*closing quote"),
+        ("a;b;c\n0,5;1;x\n1,5;2\n2,5;3;z\n", "line 3: expected 3 cells but found 2, starting with '1,5'"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1: .*header"),
         ("a;b\n1,234;x\n", "line 2, column 'a': .*decimal mark"),
         ("a\n01/02/2024\n", "line 2, column 'a': .*day or the month"),
@@ -136,7 +145,7 @@ def test_what_is_stated_or_shown_elsewhere_settles_doubts(saved, content, option
         (workbook()[:-200], "xlsx"),
         (gzip.compress(CLEAN.encode())[:-9], "truncated"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_errors_name_the_place_and_the_cause(saved, content, message):
     with pytest.raises(FileFormatError, match=message):
@@ -196,3 +205,7 @@ def test_after_decimal_commas_a_lone_point_is_not_guessed(saved):
     assert next(iter_table(saved("a;b\n1.234;x\n"))).frame["a"].item() == 1.234
     with pytest.raises(FileFormatError, match=r"line 2, column 'a': .*state the decimal mark"):
         next(iter_table(saved("a;b\n1.234;x\n"), usual_decimal=","))
+
+
+def test_dashes_that_are_values_are_no_rule_under_the_header(saved):
+    assert read_table(saved("a,b\n-,-\n+,-\n")).frame.rows() == [("-", "-"), ("+", "-")]

@@ -13,13 +13,13 @@ from widemargin.runtime.errors import FileFormatError
 from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import decoding, open_bytes, refusal, rereadable
+from widemargin.tables.delimited import SAMPLE_CHARACTERS, SAMPLE_ROWS
 from widemargin.tables.examples import Choices, Examples, Origin, gather_examples
 from widemargin.tables.files import DETECT, Table, read_table
 from widemargin.tables.roles import task_of
 from widemargin.tables.sources import TableOptions
 from widemargin.tables.targets import label_text, without_gaps
 
-_SAMPLE_CHARACTERS = 2**18
 _WITH_PAIR = re.compile(r"(?:[^\s,;]++\s++|[\d,]++\s++)?(?:qid|[+-]?\d++):[^\s:;]*+(?:$|\s++[^\s:]*+:|\s++\S++$)")
 _TWO_PAIRS = re.compile(r"[-+.\deE]++(?: ++\d++:[-+.\deE]++){2}")
 _LABEL_ALONE = re.compile(r"[-+.\deE]++$")
@@ -89,8 +89,8 @@ def is_libsvm(path: StrPath, options: TableOptions = DETECT) -> bool:
         if options != DETECT or stream.peek().startswith((b"PAR1", b"PK\x03\x04")):
             return False
         with decoding(stream, path, errors="replace") as text:
-            sample = text.read(_SAMPLE_CHARACTERS).split("\n")
-    lines = [line for line in (line.partition("#")[0].strip() for line in sample) if line][:100]
+            sample = text.read(SAMPLE_CHARACTERS).split("\n")
+    lines = [line for line in (line.partition("#")[0].strip() for line in sample) if line][:SAMPLE_ROWS]
     pairs = [bool(_WITH_PAIR.match(line)) for line in lines]
     fitting = [pair or bool(_LABEL_ALONE.match(line)) for pair, line in zip(pairs, lines, strict=True)]
     if not lines:

@@ -1,35 +1,26 @@
 """The cells of a CSV, xlsx or Parquet file, as batches of text under column names."""
 
-import csv
 import io
-import re
-import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import duckdb
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
 
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import decoding, open_bytes, quoted, refusal, whole_lines
+from widemargin.storage.streams import decoding, open_bytes, refusal
+from widemargin.tables.delimited import SAMPLE_ROWS, Row, delimited_rows
 
 MOST_COLUMNS = 100_000
-LARGEST_UNPACKED = 2**31  # bytes of a workbook or a compressed Parquet file, neither of which can be streamed
-
-_SAMPLE_ROWS = 100
-_SAMPLE_CHARACTERS = 2**18
-_LIBSVM_LINE = re.compile(r"[-+.\d]++[ \t]++(qid|\d++):[-+.\deE]++[ \t]++\d++:")
-_SPACED_NUMBERS = re.compile(r" *+(?:[-+.\d][-+.\deE]*+ ++){2}")
-
-Row = tuple[int, list[str]]  # its number in the file, and its cells
+LARGEST_UNPACKED = 2**31  # The most bytes in a workbook or compressed Parquet file, which cannot be streamed.
 
 
 @dataclass(frozen=True)
@@ -66,7 +57,7 @@ class Cells(NamedTuple):
     frame: pl.DataFrame
     row_numbers: list[int] | range
     unit: Literal["line", "row"]
-    typed: bool  # the file stores numbers, so we spelled them, with a decimal point
+    typed: bool  # Whether the file stores numbers as such. They are then spelled here with a decimal point.
 
 
 def read_cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterator[Cells]:
@@ -78,50 +69,8 @@ def read_cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterat
             yield from _batches(_sheet_rows(stream, path, options.sheet), path, options.header, batch_cells, "row")
         else:
             with decoding(stream, path, options.encoding) as text:
-                blocks = (block for _, block in whole_lines(text, path, _SAMPLE_CHARACTERS))
-                rows = _delimited_rows(blocks, path, options.separator)
+                rows = delimited_rows(text, path, options.separator)
                 yield from _batches(rows, path, options.header, batch_cells, "line")
-
-
-def _delimited_rows(blocks: Iterator[str], path: StrPath, separator: str | None) -> Iterator[Row]:
-    sample = next(blocks, "")
-    if separator is None and _LIBSVM_LINE.match(sample):
-        raise refusal(path, "this is LIBSVM data, not a table")
-    ended = False
-
-    def lines() -> Iterator[str]:
-        nonlocal ended
-        for block in chain([sample], blocks):
-            yield from io.StringIO(block)
-        ended = True
-
-    # DuckDB's own reader cannot number lines, nor take every encoding, archive and mixture of line ends.
-    reader = csv.reader(lines(), delimiter=separator or _detect_separator(sample), skipinitialspace=True)
-    start = 1
-    try:
-        for cells in reader:
-            if ended:  # strict mode would notice too, but it refuses a space after a closing quote
-                raise csv.Error("the file ends inside a cell")
-            yield start, cells
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise refusal(path, f"{error}; is a closing quote missing?", f"line {start}") from None
-
-
-def _detect_separator(sample: str) -> str:
-    lines = [line for line in sample.split("\n") if line.strip()][:_SAMPLE_ROWS]
-    settings: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False, "threads": 1}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
-        file = Path(folder, "sample.csv")
-        file.write_bytes("\n".join(lines).encode())
-        # Lenience gets past a faulty line, but it also lets a title pass for the header of a single column.
-        for lenience in ("", ", null_padding=true", ", ignore_errors=true"):
-            query = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar=true{lenience})"
-            with suppress(duckdb.Error):  # in the end, reading it as plain CSV finds the line that is at fault
-                [(separator, width)] = database.execute(query, [str(file)]).fetchall()
-                if width > 1:
-                    return str(separator)
-    return " " if all(map(_SPACED_NUMBERS.match, lines[1:] or [""])) else ","  # DuckDB never proposes a space
 
 
 def _sheet_rows(stream: io.BufferedReader, path: StrPath, name: str | None) -> Iterator[Row]:
@@ -135,7 +84,7 @@ def _sheet_rows(stream: io.BufferedReader, path: StrPath, name: str | None) -> I
         sheets = [
             sheet for sheet in map(load, [name] if name in book.sheet_names else book.sheet_names) if sheet.height
         ]
-        sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets  # passes over notes
+        sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets  # Skip sheets of notes.
         if len(sheets) > 1 or name not in (None, *book.sheet_names):
             raise refusal(path, f"state which sheet to read: {', '.join(map(quoted, book.sheet_names))}")
         for number, cells in enumerate(sheets[0].iter_rows() if sheets else [], 1):
@@ -182,7 +131,7 @@ def _batches(
 ) -> Iterator[Cells]:
     """Find the header among the first rows, and group the rows below it."""
     rows = (row for row in rows if any(map(str.strip, row[1])))
-    sample = list(islice(rows, _SAMPLE_ROWS))
+    sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         return
     sample = sample[0 if header is False else _header_position(sample) :]
@@ -191,12 +140,16 @@ def _batches(
         raise refusal(path, "this looks like data, not names; state whether there is a header", f"{unit} {number}")
     width = min(len(first), max(_extent(cells) for _, cells in sample))
     names = _column_names([""] * width if header is False else first[:width], path)
-    rows = chain(sample[header is not False :], rows)
+    body = sample[header is not False :]
+    if _is_rule([cells for _, cells in body]):
+        del body[0]
+    rows = chain(body, rows)
     while batch := list(islice(rows, max(1, batch_cells // width))):
         for number, cells in batch:
             if len(cells) != width:
                 if len(cells) < width or _extent(cells) > width:
-                    raise refusal(path, f"expected {width} cells but found {len(cells)}", f"{unit} {number}")
+                    cause = f"expected {width} cells but found {len(cells)}, starting with {quoted(cells[0])}"
+                    raise refusal(path, cause, f"{unit} {number}")
                 del cells[width:]
         flat = pl.Series(list(chain.from_iterable(cells for _, cells in batch)), dtype=pl.String)
         frame = pl.DataFrame({name: flat.gather_every(width, offset) for offset, name in enumerate(names)})
@@ -209,14 +162,21 @@ def _extent(cells: list[str]) -> int:
 
 
 def _header_position(sample: list[Row]) -> int:
-    """Titles and export details fill few cells, while a header fills most. Its first cell is often left empty."""
+    """The first row that fills most of its cells, which a title does not. A header's first cell may be empty."""
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in sample]
     usual = Counter(filled).most_common(1)[0][0]
     return next(position for position, count in enumerate(filled) if 3 * count > 2 * usual)
 
 
+def _is_rule(rows: list[list[str]]) -> bool:
+    """Whether the first row only underlines the header: it is all dashes, and no other row has such a cell."""
+    if len(rows) < 2 or "".join(rows[0]).strip("-–—= "):
+        return False
+    return set(filter(str.strip, rows[0])).isdisjoint(chain.from_iterable(rows[1:]))
+
+
 def _looks_like_data(cells: list[str]) -> bool:
-    """Mostly numbers, other than the rising ones (positions, years, wavelengths) that do serve as names."""
+    """Whether a row is mostly numbers. Rising numbers, such as years or wavelengths, are taken for names."""
     numbers = pl.Series(cells).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
     rising = len(numbers) >= 3 and all(earlier < later for earlier, later in pairwise(numbers))
     return 2 * len(numbers) >= len(cells) and not rising
