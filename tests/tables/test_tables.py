@@ -208,4 +208,4 @@ def test_after_decimal_commas_a_lone_point_is_not_guessed(saved):
 
 
 def test_dashes_that_are_values_are_no_rule_under_the_header(saved):
-    assert read_table(saved("a,b\n-,-\n+,-\n")).frame.rows() == [("-", "-"), ("+", "-")]
+    assert read_table(saved("a,b\n-,-\n+,+\n-,+\n")).frame.rows() == [("-", "-"), ("+", "+"), ("-", "+")]
