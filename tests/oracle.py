@@ -96,11 +96,44 @@ def primal_objective(model, X, y):
 
 def exact_qp(P, q, lower, upper, A, b):
     """argmin ½ xᵀPx + qᵀx with lower ≤ x ≤ upper and A x = b, by Clarabel."""
+    return np.clip(_clarabel(P, q, lower, upper, A, b).x, lower, upper)
+
+
+def _clarabel(P, q, lower, upper, A, b):
     n, settings = len(q), clarabel.DefaultSettings()
     settings.verbose = False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
     constraints = scipy.sparse.vstack([scipy.sparse.csc_matrix(A), scipy.sparse.eye(n), -scipy.sparse.eye(n)], "csc")
     cones = [clarabel.ZeroConeT(len(b)), clarabel.NonnegativeConeT(2 * n)]
     P = scipy.sparse.triu(np.asarray(P, float), format="csc")
-    solution = clarabel.DefaultSolver(P, q, constraints, np.concatenate([b, upper, -lower]), cones, settings).solve()
-    return np.clip(solution.x, lower, upper)
+    return clarabel.DefaultSolver(P, q, constraints, np.concatenate([b, upper, -lower]), cones, settings).solve()
+
+
+def exact_model(name, K, y, weights, C=1.0, nu=0.5, epsilon=0.1):
+    """An estimator's coefficients and intercept, by Clarabel on its textbook dual; None if Clarabel fails.
+
+    Each variable is scaled by its row's length, and bounds far past any solution's reach are cut, for Clarabel's sake.
+    """
+    n, size = len(y), np.median(K.diagonal())
+    signs = np.ones(n) if name == "OneClassSVM" else 2.0 * y - 1
+    rows, gains, bounds, half = np.arange(n), np.zeros(n), weights, nu * weights.sum() / 2
+    if name.endswith("SVR"):
+        rows, signs, half = np.tile(rows, 2), np.repeat([1.0, -1], n), C * half
+        gains, bounds = signs * y[rows] - epsilon * (name == "SVR"), C * weights[rows]
+    elif name == "SVC":
+        gains, bounds = np.ones(n), C * weights
+    A, b = (np.stack([signs > 0, signs < 0]) * 1.0, [half, half]) if name.startswith("Nu") else (signs[None], [0.0])
+    if name == "OneClassSVM":
+        b = [2 * half]
+    unit = 1.0 if gains.any() else float(size)  # Without a linear term, the kernel's size is arbitrary.
+    scale = np.sqrt(np.maximum(K.diagonal() / size, 1))[rows]
+    P = K[rows][:, rows] * np.outer(signs / scale, signs / scale) / unit
+    upper = np.minimum(bounds * scale, max(1e5, *b)).astype(float)
+    solution = _clarabel(P, (-gains / scale).astype(float), 0 * upper, upper, (A / scale).astype(float), np.array(b))
+    alpha, z = np.clip(solution.x, 0, upper), unit * np.array(solution.z[: len(b)])
+    if "Solved" not in str(solution.status) or (alpha > 0.9 * upper)[2 * upper < bounds * scale].any():
+        return None
+    beta = np.zeros(n, np.longdouble)
+    np.add.at(beta, rows, signs * alpha / scale)
+    intercept, width = (z[0] - z[-1]) / 2 if len(z) == 2 else z[0], -z.mean() if name == "NuSVC" else 1
+    return (beta / width, intercept / width) if width > 1e-7 * unit or name != "NuSVC" else None

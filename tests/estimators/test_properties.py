@@ -14,6 +14,7 @@ from oracle import coefficients, dense, exact_qp, naive_kernel, widest_differenc
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
+from widemargin.runtime.errors import PrecisionError
 
 KERNELS = ("linear", "poly", "rbf", "rbf", "laplacian", "chi2", "intersection")
 TOLERANCE = 1e-3
@@ -63,15 +64,17 @@ def kernel_matrix(case):
     return naive_kernel(given["kernel"], X, X, given["gamma"], given["coef0"], given["degree"])
 
 
-def unit_of(case, K):
-    """The size of slope that `tol` is a fraction of, as documented."""
+def score_size(case, K):
     if case.name == "OneClassSVM":
-        size = case.parameters["nu"] * case.weights.sum() * (float(abs(K).max()) or 1)
-        return min(size, max(1, size / 1e6))
-    if case.name.endswith("SVR"):
-        spread = np.sqrt(np.cov(case.y, aweights=case.weights, ddof=0))
-        return min(spread, max(1, spread / 1e4))
-    return 1.0
+        return case.parameters["nu"] * case.weights.sum() * (float(abs(K).max()) or 1)
+    return np.sqrt(np.cov(case.y, aweights=case.weights, ddof=0)) if case.name.endswith("SVR") else 1.0
+
+
+def unit_of(case, K):
+    """What `tol` is a fraction of, as documented. It is looser only where the rounding of β is near the tolerance."""
+    size = score_size(case, K)
+    unit, bound = min(size, max(1, size / 1e10)), case.parameters.get("C", 1) * case.weights.max()
+    return max(unit, size / 1e6) if bound * abs(K).max() * 1e-16 > 1e-3 * TOLERANCE * unit else unit
 
 
 def violation(case, model, beta, K):
@@ -127,6 +130,9 @@ def check(case, K, fit):
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             model, order = fit()
+        except PrecisionError:  # only where the rounding of the coefficients is near the size of the scores
+            assert case.parameters["C"] * case.weights.max() * abs(K).max() * 1e-16 > 1e-3 * score_size(case, K)
+            return None
         except ValueError as error:
             sides = np.bincount(case.y, case.weights) if case.name == "NuSVC" else None
             if "infeasible" in str(error):

@@ -19,16 +19,16 @@ def random_problem(seed):
     upper = lower + rng.uniform(0.1, 3, lower.shape)
     group = (np.arange(lower.size) % groups).astype(np.int8).reshape(lower.shape)
     sums = tuple(np.bincount(group.ravel(), rng.uniform(lower, upper).ravel()))
-    return Problem(np.arange(count), rng.normal(size=lower.shape), lower, upper, group, sums), factor @ factor.T
+    return Problem(np.arange(count), -rng.normal(size=lower.shape), lower, upper, group, sums), factor @ factor.T
 
 
 def objective(problem, K, beta):
-    return beta.sum(axis=0) @ K @ beta.sum(axis=0) / 2 + (problem.linear * beta).sum()
+    return beta.sum(axis=0) @ K @ beta.sum(axis=0) / 2 - (problem.linear * beta).sum()
 
 
 def optimum(problem, K):
     layers, groups = len(problem.linear), problem.group.ravel() == np.arange(len(problem.sums))[:, None]
-    flat = (part.ravel() for part in (problem.linear, problem.lower, problem.upper))
+    flat = (part.ravel() for part in (-problem.linear, problem.lower, problem.upper))
     beta = exact_qp(np.tile(K, (layers, layers)), *flat, groups * 1.0, np.array(problem.sums))
     return objective(problem, K, beta.reshape(layers, -1))
 
@@ -40,11 +40,11 @@ def test_the_certificate_is_true_of_the_exact_optimum(seed, most_steps):
     with Job(1) as job:
         solution = Solver(problem, PrecomputedGram(K, problem.rows, job), job, most_steps).start().solve(1e-6)
     beta, violations = solution.beta, []
-    slopes = -problem.linear - K @ solution.coefficients
+    gradient = problem.linear - K @ solution.coefficients
     for group, total in enumerate(problem.sums):
         its = problem.group == group
         assert beta[its].sum() == pytest.approx(total)
-        violations.append(widest_difference(beta[its], problem.lower[its], problem.upper[its], *[slopes[its]] * 2))
+        violations.append(widest_difference(beta[its], problem.lower[its], problem.upper[its], *[gradient[its]] * 2))
     assert solution.violation == pytest.approx(max(0, *violations), abs=1e-8)
     assert (solution.stop is Stop.CONVERGED) == (solution.violation <= 1e-6)
     assert solution.stop is Stop.CONVERGED or most_steps == 2

@@ -1,17 +1,17 @@
 """Many small problems in one compiled call, from float64 kernel values that are already in memory.
 
-In Python, the steps around a small problem take longer than solving it, and hold the GIL. Here each has one layer,
-and variables that run from zero to a signed limit. They are one group with a sum of zero; or a group for each sign,
-with sums ±half, and then slopes are measured in the *unit* of half the distance between the two multipliers.
-One that does not meet its goal soon is given up, for the outer loop to solve.
+In Python, the steps around a small problem take longer than solving it, and hold the GIL. Here each problem has one
+layer, and variables that run from zero to a signed limit. Either they are one group with a sum of zero (C-SVC), or
+there is a group for each sign, with sums ±half (ν-SVC). In that case the violation is measured in a *unit* of half the
+distance between the two multipliers. A problem that does not meet its goal soon is left to the outer loop.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.qp.certificate import multipliers_and_gap
-from widemargin.qp.problem import make_feasible
+from widemargin.qp.problem import State, make_feasible
 from widemargin.qp.smo import solve_block
 from widemargin.qp.working_set import extremes
 from widemargin.runtime.compiler import Array, compiled, inlined, summing
@@ -55,12 +55,12 @@ def _subtract(matrix: Array, row: int, column: int, by_row: Array, by_column: Ar
 
 
 @inlined
-def _update(squares: Squares, span: Array, change: Array, slopes: Array) -> None:
+def _update(squares: Squares, span: Array, change: Array, gradient: Array) -> None:
     split = span[1] - span[0]
     upper, lower = change[:split], change[split:]
-    _subtract(squares.left, span[0], span[0], upper, upper, slopes[:0], slopes[:split])
-    _subtract(squares.across, span[0], span[2], upper, lower, slopes[:split], slopes[split:])
-    _subtract(squares.right, span[2], span[2], lower, lower, slopes[:0], slopes[split:])
+    _subtract(squares.left, span[0], span[0], upper, upper, gradient[:0], gradient[:split])
+    _subtract(squares.across, span[0], span[2], upper, lower, gradient[:split], gradient[split:])
+    _subtract(squares.right, span[2], span[2], lower, lower, gradient[:0], gradient[split:])
 
 
 @inlined
@@ -81,7 +81,7 @@ def _single(squares: Squares, span: Array, room: Array) -> Array:
                 into[column] = across[column]
         for column in range(size, padded):
             line[column] = 0
-    for first in range(0, split, 16):  # a strip of rows stays in the first-level cache while it is turned over
+    for first in range(0, split, 16):  # Transpose by strips, which stay in the first-level cache.
         for row in range(np.uint64(split), np.uint64(size)):
             for column in range(np.uint64(first), np.uint64(min(first + 16, split))):
                 block[row, column] = block[column, row]
@@ -92,11 +92,11 @@ def _single(squares: Squares, span: Array, room: Array) -> Array:
 def solve_batch(
     squares: Squares, spans: Array, linear: Array, variants: Variants, outputs: tuple[Array, ...], room: Array
 ) -> None:
-    """`outputs` are beta and slopes, as variants by variables, and reports, as variants by spans by entries."""
-    betas, all_slopes, reports = outputs
+    """`outputs` are beta and gradient, as variants by variables, and reports, as variants by spans by entries."""
+    betas, gradients, reports = outputs
     last = 0
     by_sign = variants.halves.size > 0
-    groups, inclusive = 1 + by_sign, last < 0  # False; a literal would have the callee compiled again
+    groups, inclusive = 1 + by_sign, last < 0  # A literal False would compile the callee a second time.
     for index in range(len(spans)):
         span = spans[index]
         block = _single(squares, span, room)
@@ -107,13 +107,13 @@ def solve_batch(
             parent, goal, report = variants.parents[variant], variants.goals[variant], reports[variant, index]
             if parent >= 0 and not reports[parent, index, VIOLATION] <= variants.goals[parent]:
                 continue
-            beta, slopes = betas[variant, first:last], all_slopes[variant, first:last]
+            beta, gradient = betas[variant, first:last], gradients[variant, first:last]
             for row in range(size):
                 limit, members[row] = variants.limits[variant, first + row], row
                 group[row] = by_sign and row >= span[1] - span[0]
                 lower[row], upper[row] = min(limit, 0.0), max(limit, 0.0)
                 change[row] = 0 if parent < 0 else betas[parent, first + row]
-                slopes[row] = -linear[first + row] if parent < 0 else all_slopes[parent, first + row]
+                gradient[row] = linear[first + row] if parent < 0 else gradients[parent, first + row]
                 beta[row] = beta[row] if parent < 0 else change[row]
             for own in range(groups):
                 make_feasible(
@@ -121,10 +121,10 @@ def solve_batch(
                 )
             for row in range(size):
                 change[row] = beta[row] - change[row]
-            state: Any = (beta, slopes, lower, upper, group)
+            state = State(beta, gradient, lower, upper, group)
             steps, most_steps = 0, STEPS_PER_MEMBER * max(size, 250)
             for attempt in range(MOST_PASSES + 1):
-                _update(squares, span, change, slopes)
+                _update(squares, span, change, gradient)
                 highest, lowest, violation = extremes(state, groups)
                 multipliers, report[GAP] = multipliers_and_gap(state, highest, lowest, inclusive)
                 unit = (multipliers[-1] - multipliers[0]) / 2 if by_sign else 1.0
@@ -138,5 +138,5 @@ def solve_batch(
             report[VIOLATION], report[STEPS] = violation, steps
             energy = mass = 0.0
             for row in range(size):
-                energy, mass = energy - beta[row] * (linear[first + row] + slopes[row]), mass + abs(beta[row])
+                energy, mass = energy + beta[row] * (linear[first + row] - gradient[row]), mass + abs(beta[row])
             report[ENERGY], report[MASS] = energy, mass

@@ -1,21 +1,16 @@
 """A Newton step on a block's free variables, between runs of SMO.
 
-SMO soon finds which variables are free, and is slow to level their slopes when their rows are alike. This does that
+SMO soon finds which variables are free, and is slow to level their gradient when their rows are alike. This does that
 at once, holding each variable that meets a bound on the way.
 """
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 
+from widemargin.kernels.factor import row_scales
+from widemargin.qp.problem import State
 from widemargin.runtime.compiler import Array, compiled, inlined
 from widemargin.runtime.threads import serial_blas
-
-MOST_FREE = 700
-
-
-def steps_to_repay(free: int, size: int) -> int:
-    """The SMO steps on a block of this size that take about as long as levelling."""
-    return int((2e5 + free**3 / 15) / (50 + size / 5))
 
 
 @inlined
@@ -30,8 +25,8 @@ def _constrain(inverse: Array, image: Array, pivot: float) -> None:
 
 
 @compiled
-def _level(inverse: Array, state: tuple[Array, ...], groups: int) -> None:
-    beta, slopes, lower, upper, group = state
+def _level(inverse: Array, state: State, groups: int) -> None:
+    beta, gradient, lower, upper, group = state
     size = beta.size
     image, direction, held = np.empty(size), np.empty(size), np.zeros(size, np.bool_)
     for own in range(groups):
@@ -46,7 +41,7 @@ def _level(inverse: Array, state: tuple[Array, ...], groups: int) -> None:
     for row in range(size):
         total = 0.0
         for column in range(size):
-            total += inverse[row, column] * slopes[column]
+            total += inverse[row, column] * gradient[column]
         direction[row] = total
     for _ in range(size):
         length, blocker = 1.0, -1
@@ -67,24 +62,25 @@ def _level(inverse: Array, state: tuple[Array, ...], groups: int) -> None:
         _constrain(inverse, image, pivot)
 
 
-def level(block: Array, state: tuple[Array, ...], free: Array, groups: int) -> Array:
-    """Update beta, if that lowers the objective. Returns the change in each of the block's variables."""
-    beta, slopes, lower, upper, group = (part[free] for part in state)
-    square, change = block[free][:, free].astype(np.float64), np.zeros(state[0].size)
-    ridge = np.abs(square.diagonal()).max() * (1e-6 if block.itemsize == 4 else 1e-10)  # above the entries' errors
+def level(block: Array, state: State, free: Array, groups: int) -> Array:
+    """Update beta, if that raises the objective. Returns the change in each of the block's variables."""
+    beta, gradient, lower, upper, group = part = state.take(free)
+    square, change = block[free][:, free].astype(np.float64), np.zeros(state.beta.size)
+    scales = row_scales(square.diagonal()) ** 2
+    ridge = scales * np.abs(square.diagonal() / scales).max() * (1e-6 if block.itemsize == 4 else 1e-10)
     with serial_blas():
-        triangle, failed = dpotrf(square + ridge * np.eye(free.size), lower=True)
+        triangle, failed = dpotrf(square + np.diag(ridge), lower=True)  # The ridge exceeds the entries' errors.
         if failed:
             return change
         half = dpotri(triangle, lower=True)[0]
         for own in np.unique(group):
-            slopes[group == own] -= slopes[group == own].mean()
-        _level(np.ascontiguousarray(half + np.tril(half, -1).T), (beta, slopes, lower, upper, group), groups)
+            gradient[group == own] -= gradient[group == own].mean()
+        _level(np.ascontiguousarray(half + np.tril(half, -1).T), part, groups)
         for own in np.unique(group):  # give the sum's rounding to the variable with most room
             inside = group == own
             roomiest = np.argmax(np.where(inside, np.minimum(upper - beta, beta - lower), -1))
-            beta[roomiest] -= (beta - state[0][free])[inside].sum()
-        move = beta - state[0][free]
-        if (lower <= beta).all() and (beta <= upper).all() and move @ (slopes - square @ move / 2) > 0:
-            state[0][free], change[free] = beta, move
+            beta[roomiest] -= (beta - state.beta[free])[inside].sum()
+        move = beta - state.beta[free]
+        if (lower <= beta).all() and (beta <= upper).all() and move @ (gradient - square @ move / 2) > 0:
+            state.beta[free], change[free] = beta, move
     return change

@@ -1,8 +1,8 @@
-"""Blocks of neighbours, for a kernel under which only rows near each other interact.
+"""Working sets of neighbours, for a kernel under which only rows near each other interact.
 
-The worst violators then lie far apart, and a block of them is solved as if each were alone. A block from one place
-settles the variables that pull on each other. But a change of a multiplier touches every place, and only ordinary
-blocks spread it. So each round is of the kind whose last one gained more; as gains shrink, the other gets its turn.
+The worst violators then lie far apart, and each is solved as if it were alone. A working set from one region settles
+the variables that affect each other. But a change of a multiplier affects every region, and only ordinary working sets
+make it. So each round is of the kind whose last round gained more; as its gains shrink, the other kind gets a turn.
 """
 
 import math
@@ -10,30 +10,30 @@ import math
 import numpy as np
 
 from widemargin.kernels.gram import Gram
+from widemargin.qp.problem import State
 from widemargin.qp.shrinking import ActiveSet
 from widemargin.qp.working_set import WORST, select
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, compiled
-
-FAVOUR = 3  # a round of neighbours also spares later rounds more than its own gain shows
-SWEEPS = 4  # ordinary blocks go over the support vectors so often first: where rows barely interact, that is enough
 
 
 @compiled
-def _worst_run(state: tuple[Array, ...], highest: Array, lowest: Array, order: Array, size: int) -> Array:
+def _worst_run(state: State, highest: Array, lowest: Array, order: Array, size: int) -> Array:
     """Of the free and violating variables in this order, the run with the greatest sum of violations⁴."""
-    beta, slopes, lower, upper, group = state
+    beta, gradient, lower, upper, group = state
     middles, weights, unit = np.empty(highest.size), np.empty(beta.size, np.float32), 1e-300
     for own in range(highest.size):
         total, count = 0.0, 0
         for variable in range(beta.size):
             free = (group[variable] == own) & (lower[variable] < beta[variable]) & (beta[variable] < upper[variable])
-            total, count = total + (slopes[variable] if free else 0.0), count + free
+            total, count = total + (gradient[variable] if free else 0.0), count + free
         middles[own] = total / count if count else (highest[own] + lowest[own]) / 2
         unit = max(unit, highest[own] - lowest[own])
     for variable in range(beta.size):
-        pull = (slopes[variable] - middles[np.uint8(group[variable])]) / unit
-        can_follow = (pull > 0) & (beta[variable] < upper[variable]) | (pull <= 0) & (beta[variable] > lower[variable])
-        weights[variable] = pull**4 if can_follow else -1
+        deviation = (gradient[variable] - middles[np.uint8(group[variable])]) / unit
+        rises, falls = beta[variable] < upper[variable], beta[variable] > lower[variable]
+        can_follow = (deviation > 0) & rises | (deviation <= 0) & falls
+        weights[variable] = deviation**4 if can_follow else -1
     candidates, count = np.empty(beta.size + 1, np.int64), 0
     for variable in order:
         candidates[count] = variable
@@ -50,16 +50,16 @@ class Neighbourhoods:
     def __init__(self, gram: Gram) -> None:
         self._gram = gram
         self.gain = self.ordinary_gain = math.inf  # of the last round of each kind
-        self._visits = 0.0  # of ordinary blocks' members; infinite once they have made their sweeps
+        self._visits = 0.0  # the sizes of the ordinary working sets so far; infinite once they are enough
         self._rows = self._order = np.empty(0, np.int64)
 
     def propose(self, active: ActiveSet, highest: Array, lowest: Array, size: int) -> Array | None:
-        """A block of neighbours, if it is their turn. An eighth of it is the worst violators, wherever they are."""
-        if self._visits <= SWEEPS * np.count_nonzero(active.beta):
+        """A working set of neighbours, if it is their turn. An eighth of it is the worst violators anywhere."""
+        if self._visits <= thresholds.NEIGHBOUR_SWEEPS * np.count_nonzero(active.beta):
             self._visits += size
             return None
         self._visits = math.inf
-        if self.ordinary_gain >= FAVOUR * self.gain or (ranks := self._gram.ranks()) is None:
+        if self.ordinary_gain >= thresholds.NEIGHBOUR_FAVOUR * self.gain or (ranks := self._gram.ranks()) is None:
             return None
         if self._rows is not active.rows:
             self._rows, self._order = active.rows, np.argsort(np.tile(ranks[active.rows], len(active.beta)))

@@ -1,15 +1,16 @@
 """The problem that every kernel model reduces to, and its answer.
 
-    minimise ½ βᵀKβ + qᵀβ   subject to   lower ≤ β ≤ upper,   Σ β fixed within each group.
+    maximise pᵀβ - ½ βᵀKβ   subject to   lower ≤ β ≤ upper,   Σ β fixed within each group.
 
-Arrays over the variables have shape (layers, rows): each layer has one variable for each kernel row, and the
-variables of one row add up to its coefficient in K. The *slope* of a variable is minus the objective's derivative.
-A step raises one variable and lowers another of its group, so β is optimal when no variable that can rise has
-a greater slope than one that can fall. The greatest such difference is the *violation*, which is LIBSVM's measure.
+This is the dual in Bottou and Lin's signed form, and its *gradient* is p - Kβ. Arrays over the variables have shape
+(layers, rows): each layer has one variable for each kernel row, and the variables of one row add up to its coefficient
+in K. A step raises one variable and lowers another of its group, so β is optimal when no variable that can rise has
+a greater gradient than one that can fall. The greatest such difference is the *violation*, which is LIBSVM's measure.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,21 +19,43 @@ from widemargin.runtime.job import Stop
 from widemargin.runtime.sums import two_sum
 
 
+class State(NamedTuple):
+    """Some variables, with their layers end to end: what the compiled steps work on."""
+
+    beta: Array
+    gradient: Array
+    lower: Array
+    upper: Array
+    group: Array
+
+    def take(self, variables: Array) -> "State":
+        """A copy of these variables."""
+        return State(*(part[variables] for part in self))
+
+    def is_free(self) -> Array:
+        """Which variables are strictly between their bounds."""
+        return np.asarray((self.lower < self.beta) & (self.beta < self.upper))
+
+
 @dataclass(frozen=True)
 class Problem:
     rows: Array
-    linear: Array
+    linear: Array  # p
     lower: Array
     upper: Array
     group: Array  # int8
     sums: tuple[float, ...]
     reach: float = math.inf  # if some bound is infinite: how large Σ|β| may grow before the problem counts as unbounded
-    inclusive: bool = False  # take the highest slope that can rise as the multiplier, not the mean of the free ones
+    inclusive: bool = False  # take the highest gradient that can rise as the multiplier, not the mean of the free ones
 
-    def feasible(self, guess: Array) -> Array:
-        """A feasible point near the guess."""
+    def feasible(self, guess: Array, spared: Array | None = None) -> Array:
+        """A feasible point near the guess. The rows at the `spared` positions move only if the others cannot."""
         beta = guess.astype(np.float64, order="C")
         flat, lower, upper, group = (part.reshape(-1) for part in (beta, self.lower, self.upper, self.group))
+        if spared is not None and spared.size:
+            low, high = self.lower.copy(), self.upper.copy()
+            low[..., spared] = high[..., spared] = beta.clip(low, high)[..., spared]
+            return self.feasible(replace(self, lower=low, upper=high).feasible(beta))
         for own, total in enumerate(self.sums):
             make_feasible(flat, lower, upper, group, own, float(total))
         return beta
@@ -40,7 +63,10 @@ class Problem:
 
 @compiled
 def make_feasible(beta: Array, lower: Array, upper: Array, group: Array, own: int, total: float) -> None:
-    """Bring a group within its bounds, and to its total. What that lacks goes to free variables, then those in use."""
+    """Clip a group's variables to their bounds, and restore their total.
+
+    The difference goes first to the free variables, then to those at a bound other than zero, and last to the rest.
+    """
     lack, lost, largest = total, 0.0, 0.0
     for variable in range(beta.size):
         if group[variable] == own:
@@ -74,12 +100,13 @@ class Solution:
     """A point with its certificate, all from float64 kernel values."""
 
     beta: Array
-    multipliers: Array  # for each group, the slope that its free variables share
+    multipliers: Array  # for each group, the gradient that its free variables share
     energy: float  # βᵀKβ
     violation: float
     gap: float  # primal less dual objective: the most by which either can be from the optimum
     steps: int
     stop: Stop
+    is_useless: bool = False  # it ended on precision, and by the primal objective a constant model is as good
 
     @property
     def coefficients(self) -> Array:

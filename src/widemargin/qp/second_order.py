@@ -12,17 +12,12 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import Matrix
 from widemargin.linear.design import Design
 from widemargin.qp.interior_point import interior_point
-from widemargin.qp.problem import Problem
+from widemargin.qp.problem import Problem, State
 from widemargin.qp.working_set import WORST, extremes, select
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.runtime.threads import serial_blas
-
-LARGEST_BLOCK = 2000  # variables: one step on a block of full rank then takes about 0.2 s
-WIDEST_FACTOR = 1500
-PROBE_ROWS, PROBE_TIME = 700, 4e7  # the time is a few times what factoring so many rows takes
-TYPICAL_STEPS = 30
-NEWTON_WORK = 3e10  # operations, for all the Newton steps of a round
 
 
 class SecondOrder:
@@ -33,12 +28,13 @@ class SecondOrder:
 
     def __init__(self, problem: Problem, gram: Gram, job: Job) -> None:
         self.gram, self.job, self.rows, self.count = gram, job, problem.rows, problem.linear.size
-        wanted = 32 * min(self.count, LARGEST_BLOCK) ** 2  # the block, its factor, and the normal matrix twice
-        self.size = min(self.count, max(512, math.isqrt(job.afford(wanted, share=0.5) // 32)))
+        most = min(self.count, thresholds.SECOND_ORDER_VARIABLES)
+        wanted = 32 * most**2  # the block, its factor, and the normal matrix twice
+        self.size = min(most, max(512, math.isqrt(job.afford(wanted, share=0.5) // 32)))
         self.columns, self.stored = self.size, float(self.size)
         self.is_narrow = False
         self._factor: Array | None = None
-        self._probed = self.count <= PROBE_ROWS
+        self._probed = self.count <= thresholds.PROBE_ROWS
         if (shape := gram.factor_shape()) and shape[0] < self.size:
             wanted = int(self.count * (24 * shape[1] + 200))
             self.size = max(self.size, self.count * job.afford(wanted, share=0.5) // wanted)
@@ -49,18 +45,17 @@ class SecondOrder:
         return self.size == self.count
 
     def is_due(self, spent: float) -> bool:
-        """Whether SMO has spent, in vain, half the nanoseconds that a round should take."""
-        if not self._probed and spent > PROBE_TIME:
+        """Whether SMO has spent, with little progress, half the nanoseconds that a round should take."""
+        if not self._probed and spent > thresholds.PROBE_TIME:
             self._probe()
-        per_row = 60 + 2 * self.stored + self.stored**2 / (2 if self.stored < self.columns else 50)
-        return spent > TYPICAL_STEPS * (1e5 + self.size * per_row + self.columns**3 / 100) / 2
+        return spent > thresholds.second_order_time(self.size, self.columns, self.stored) / 2
 
     def _probe(self) -> None:
         """Look for a narrow factor: on a sample, and if that has one, on all the rows."""
         self._probed = True
-        most = self.job.afford(24 * self.count * WIDEST_FACTOR, share=0.5) // (24 * self.count)
+        most = self.job.afford(24 * self.count * thresholds.WIDEST_FACTOR, share=0.5) // (24 * self.count)
         with serial_blas():
-            sample = self.rows[:: -(-self.rows.size // PROBE_ROWS)]
+            sample = self.rows[:: -(-self.rows.size // thresholds.PROBE_ROWS)]
             if block_factor(self.gram, sample).shape[1] < 0.9 * sample.size:
                 self._factor = narrow_factor(self.gram, self.rows, min(most, self.rows.size), self.job)
         if self._factor is not None:
@@ -76,9 +71,9 @@ class SecondOrder:
         self.columns = self.stored = factor.shape[1]
         return factor
 
-    def improve(self, problem: Problem, state: tuple[Array, ...], goal: float) -> Array:
+    def improve(self, problem: Problem, state: State, goal: float) -> Array:
         """A feasible beta that is optimal, or nearly, on a block of the free variables and the worst violators."""
-        beta, slopes, lower, upper, group = state
+        beta, gradient, lower, upper, group = state
         groups = len(problem.sums)
         members = np.flatnonzero(lower < upper) if self.is_whole else self._choose(state, groups)
         rows, start = problem.rows[members % problem.rows.size], beta[members]
@@ -87,12 +82,12 @@ class SecondOrder:
             total - math.fsum(np.delete(beta, members)[np.delete(group, members) == own])
             for own, total in enumerate(problem.sums)
         )
-        block = Problem(rows, -slopes[members], *bounds, group[members], sums)
+        block = Problem(rows, gradient[members], *bounds, group[members], sums)
         with serial_blas(), np.errstate(all="ignore"):
             factor = self._factor_of(members % problem.rows.size)
             design = Design(factor, self.job.workers, group=block.group, groups=groups)
             rooms = (start - block.lower, block.upper - start)
-            move, sides = interior_point(design, slopes[members], *rooms, goal, self.job.out_of_time)
+            move, sides = interior_point(design, gradient[members], *rooms, goal, self.job.out_of_time)
             landed = block.feasible(np.choose(sides + 1, [block.lower, start + move, block.upper]))
             with suppress(np.linalg.LinAlgError):  # LAPACK's SVD fails on a rare matrix; the steps so far stand
                 self._newton_steps(block, factor, start, landed, goal)
@@ -100,42 +95,44 @@ class SecondOrder:
         improved[members] = block.feasible(landed)  # a long Newton step rounds the sums too
         return improved
 
-    def _choose(self, state: tuple[Array, ...], groups: int) -> Array:
+    def _choose(self, state: State, groups: int) -> Array:
         """The violators and free variables, then those nearest to becoming so."""
-        beta, slopes, lower, upper, group = state
+        beta, gradient, _, _, group = state
         highest, lowest, _ = extremes(state, groups)
-        free = np.flatnonzero((lower < beta) & (beta < upper))
-        free = np.roll(free, -self.size * np.count_nonzero(beta))  # if they are too many, not the same ones each time
-        distance = np.abs(slopes - ((highest + lowest) / 2)[group])
+        free = np.flatnonzero(state.is_free())
+        free = np.roll(free, -self.size * np.count_nonzero(beta))  # If they are too many, they take turns.
+        distance = np.abs(gradient - ((highest + lowest) / 2)[group])
         distance[select(state, highest, lowest, free, self.size, WORST)] = -1
         return np.sort(np.argpartition(distance, self.size)[: self.size])
 
     def _newton_steps(self, block: Problem, factor: Matrix, start: Array, beta: Array, goal: float) -> None:
-        """An active-set method: level the slopes of the free variables, and free the worst violator when they are."""
+        """An active-set method: level the free variables' gradient, and free the worst violator once it is."""
         strip = self.gram.strip(block.rows, np.float64)
-        slopes, groups, work, last = -block.linear, len(block.sums), 0.0, start
+        gradient, groups, work, last = block.linear, len(block.sums), 0.0, start
         for _ in range(200):
             if (moved := np.flatnonzero(beta != last)).size:
-                slopes = slopes - strip(block.rows[moved], beta[moved] - last[moved])
+                gradient = gradient - strip(block.rows[moved], beta[moved] - last[moved])
             elif last is not start:
                 return
             last = beta.copy()
-            highest, lowest, violation = extremes((beta, slopes, block.lower, block.upper, block.group), groups)
-            if not goal < violation < math.inf or work > NEWTON_WORK or self.job.out_of_time():
+            highest, lowest, violation = extremes(State(beta, gradient, block.lower, block.upper, block.group), groups)
+            if not goal < violation < math.inf or work > thresholds.NEWTON_WORK or self.job.out_of_time():
                 return
             movable = (block.lower < beta) & (beta < block.upper)
             own = int(np.argmax(highest - lowest))
             inside = block.group == own
-            if not (level := slopes[movable & inside]).size or np.ptp(level) < violation / 10:
+            if not (level := gradient[movable & inside]).size or np.ptp(level) < violation / 10:
                 middle = level.mean() if level.size else (highest[own] + lowest[own]) / 2
-                pull = np.where(np.where(slopes > middle, beta < block.upper, beta > block.lower), slopes - middle, 0)
+                deviation = np.where(
+                    np.where(gradient > middle, beta < block.upper, beta > block.lower), gradient - middle, 0
+                )
                 if level.size:
-                    movable[np.argmax(np.abs(pull) * inside)] = True
+                    movable[np.argmax(np.abs(deviation) * inside)] = True
                 else:
-                    movable[[np.argmax(pull * inside), np.argmin(pull * inside)]] = True
+                    movable[[np.argmax(deviation * inside), np.argmin(deviation * inside)]] = True
             free = np.flatnonzero(movable)
             work += 20 * free.size * factor.shape[1] * min(free.size, factor.shape[1])
-            direction = _newton_direction(factor[free], slopes[free], block.group[free], goal)
+            direction = _newton_direction(factor[free], gradient[free], block.group[free], goal)
             limits = np.where(direction > 0, block.upper[free], block.lower[free])
             reaches = np.where(direction != 0, (limits - beta[free]) / direction, np.inf)
             length = min(1.0, float(reaches.min()))
@@ -145,8 +142,8 @@ class SecondOrder:
             np.clip(beta, block.lower, block.upper, out=beta)
 
 
-def _newton_direction(factor: Matrix, slopes: Array, group: Array, goal: float) -> Array:
-    """The move that levels these slopes within each group; or, if none can, a long one along which K is flat."""
+def _newton_direction(factor: Matrix, gradient: Array, group: Array, goal: float) -> Array:
+    """The move that levels the gradient within each group; or, if none can, a long one along which K is flat."""
 
     def centred(values: Array) -> Array:
         values = np.array(values)
@@ -154,12 +151,12 @@ def _newton_direction(factor: Matrix, slopes: Array, group: Array, goal: float) 
             values[group == own] -= values[group == own].mean(axis=0)
         return values
 
-    factor, slopes = centred(factor.toarray() if scipy.sparse.issparse(factor) else factor), centred(slopes)
+    factor, gradient = centred(factor.toarray() if scipy.sparse.issparse(factor) else factor), centred(gradient)
     basis, singular, _ = scipy.linalg.svd(factor, full_matrices=False, check_finite=False)
     curved = singular > 1e-14 * singular.max(initial=0)
-    along = basis[:, curved].T @ slopes
-    flat = slopes - basis[:, curved] @ along
-    if np.abs(flat).max() > max(goal / 4, np.abs(slopes - flat).max()):
+    along = basis[:, curved].T @ gradient
+    flat = gradient - basis[:, curved] @ along
+    if np.abs(flat).max() > max(goal / 4, np.abs(gradient - flat).max()):
         flat = centred(flat / np.abs(flat).max())
-        return np.asarray(flat * min(1e100, (flat @ slopes) / np.sum((flat @ factor) ** 2)))
+        return np.asarray(flat * min(1e100, (flat @ gradient) / np.sum((flat @ factor) ** 2)))
     return centred(basis[:, curved] @ (along / singular[curved] ** 2))

@@ -1,19 +1,20 @@
-"""Which variables violate the optimality conditions, and which of them the next block should hold."""
+"""Which variables violate the optimality conditions, and which of them the next working set should hold."""
 
 from typing import Any
 
 import numpy as np
 
+from widemargin.qp.problem import State
 from widemargin.runtime.compiler import Array, compiled, inlined
 
 RANKS = 1024
 MAGNITUDE, INFINITY = 2**63 - 1, 0x7FF << 52  # bits of a float64
 
-# A violator's chance to be drawn, by its rank. Past half the widest excess, it pulls against the group's middle.
-_PULLS: Array = np.maximum(2 ** (-np.arange(RANKS) / 128) - 0.5, 0)
+# A violator's chance to be drawn, by its rank. With over half the widest excess, it is beyond its group's middle.
+_DEVIATIONS: Array = np.maximum(2 ** (-np.arange(RANKS) / 128) - 0.5, 0)
 WORST: Array = 0.6 ** np.arange(RANKS)
-BY_PULL: Array = _PULLS**3 + 1e-30 * WORST
-EVENLY: Array = _PULLS**0.01 + 1e-30 * WORST
+BY_VIOLATION: Array = _DEVIATIONS**3 + 1e-30 * WORST
+EVENLY: Array = _DEVIATIONS**0.01 + 1e-30 * WORST
 
 
 @inlined
@@ -23,19 +24,19 @@ def _bits(value: float) -> Any:
 
 @inlined
 def _ordered(bits: Any) -> Any:
-    """A float's bits as an integer of the same order, and back. Only maxima of integers vectorise."""
+    """Map a float's bits to an integer that sorts the same way, or back. Only maxima of integers are vectorised."""
     return bits ^ ((bits >> 63) & MAGNITUDE)
 
 
 @compiled
-def extremes(state: tuple[Array, ...], groups: int) -> tuple[Array, Array, float]:
-    """Each group's highest slope that can rise and lowest that can fall, and the violation: their widest difference."""
-    beta, slopes, lower, upper, group = state
+def extremes(state: State, groups: int) -> tuple[Array, Array, float]:
+    """Each group's highest gradient that can rise and lowest that can fall, and the violation between them."""
+    beta, gradient, lower, upper, group = state
     highest, lowest, violation = np.empty(groups), np.empty(groups), 0.0
     for own in range(groups):
         high, low, largest = -INFINITY - 1, INFINITY, 0
         for variable in range(beta.size):
-            bits, inside = _bits(slopes[variable]), group[variable] == own
+            bits, inside = _bits(gradient[variable]), group[variable] == own
             high = max(high, _ordered(bits) if inside & (beta[variable] < upper[variable]) else -INFINITY - 1)
             low = min(low, _ordered(bits) if inside & (beta[variable] > lower[variable]) else INFINITY)
             largest = max(largest, bits & MAGNITUDE)
@@ -50,17 +51,16 @@ def _rank(excess: float, widest: float) -> int:
     return int(min(max((_bits(widest) - _bits(excess)) >> 45, 0), RANKS - 1))
 
 
-def chances_after(chances: Array, state: tuple[Array, ...], moved: Array, size: int) -> Array:
-    """How to draw the next block, from the variables that moved in the last.
+def chances_after(chances: Array, state: State, moved: Array, size: int) -> Array:
+    """How to draw the next working set, from the variables that moved in the last.
 
     The worst violators resemble each other, so a few steps may settle them all, and the round gains little. From
-    then on, while steps mostly run from bound to bound, any violator is worth as much, and the widest spread is best.
+    then on, while steps mostly run from bound to bound, any violator is worth as much, and an even draw is best.
     """
-    beta, _, lower, upper, _ = state
     if chances is not EVENLY and 2 * moved.size >= size:
-        return BY_PULL
-    free = np.count_nonzero((lower[moved] < beta[moved]) & (beta[moved] < upper[moved]))
-    return EVENLY if free < 0.4 * moved.size else BY_PULL
+        return BY_VIOLATION
+    free = np.count_nonzero(state.take(moved).is_free())
+    return EVENLY if free < 0.4 * moved.size else BY_VIOLATION
 
 
 @inlined
@@ -89,15 +89,13 @@ def _draw(ranks: Array, chances: Array, quota: int, drawn: Array) -> None:
 
 
 @compiled
-def select(
-    state: tuple[Array, ...], highest: Array, lowest: Array, previous: Array, size: int, chances: Array
-) -> Array:
+def select(state: State, highest: Array, lowest: Array, previous: Array, size: int, chances: Array) -> Array:
     """At most `size` variables: violators of each group, rising and falling alike, then former members.
 
-    Keeping up to half of the last block, its free variables first, stops successive blocks from undoing each other.
+    Keeping up to half of the last working set, its free variables first, stops successive ones from undoing each other.
     The worst violator of each kind is always among them, which ensures progress.
     """
-    beta, slopes, lower, upper, group = state
+    beta, gradient, lower, upper, group = state
     chosen, drawn = np.empty(beta.size, np.bool_), np.empty(beta.size, np.bool_)
     violators, ranks = np.empty(beta.size + 1, np.int64), np.empty(beta.size, np.int64)
     members, count, free = np.empty(size, np.int64), 0, 0
@@ -112,14 +110,14 @@ def select(
         quota, found = (size - min(free, size // 2) - count) // (sides - side), np.uint64(0)
         for variable in range(beta.size):
             violators[found] = variable
-            violates = (sign * slopes[variable] > floor) & (beta[variable] != bound[variable])
+            violates = (sign * gradient[variable] > floor) & (beta[variable] != bound[variable])
             found += np.uint64(violates & (group[variable] == own) & ~chosen[variable])
         if not found or quota < 1:
             continue
         # If an earlier side took the worst, any violator may stand in for it.
         worst, widest, end = 0, highest[own] - lowest[own], count + quota
         for place in range(np.int64(found)):
-            excess = sign * slopes[violators[place]] - floor
+            excess = sign * gradient[violators[place]] - floor
             ranks[place], worst = _rank(excess, widest), place if excess == widest else worst
         _draw(ranks[:found], chances, quota, drawn)
         drawn[worst], chosen[violators[worst]], members[count] = False, True, violators[worst]

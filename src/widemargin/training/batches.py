@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import lane_count
 from widemargin.qp.batch import MASS, MULTIPLIER, UNIT, VIOLATION, Squares, Variants, solve_batch
-from widemargin.qp.solver import MARGIN
+from widemargin.qp.recovery import AIM
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
@@ -30,6 +30,7 @@ class Batch:
         self._members, self._targets, self._weights = (
             np.concatenate([getattr(task, name) for task in tasks]) for name in ("members", "targets", "weights")
         )
+        # A wild row makes this error large, which leaves the tasks to the outer loop. That allows for it row by row.
         self._entry_error = gram.rounding(rows, np.full(rows.size, 1 / rows.size), rows, np.float64).max()
 
     def fit(self, C: float, tolerance: float, guess: Array | float = 0) -> list[Machine | None]:
@@ -57,7 +58,7 @@ class Batch:
         for index, (machine, ends) in enumerate(zip(machines, pairwise(self._starts.tolist()), strict=True)):
             if machine:
                 own = slice(*ends)
-                scores = self._targets[own] - self._slopes[:, own] + self._reports[:, index, MULTIPLIER, None]
+                scores = self._targets[own] - self._gradient[:, own] + self._reports[:, index, MULTIPLIER, None]
                 held_out = scores[1 + folds[own], np.arange(scores.shape[1])]
                 machine.held_out = np.where(folds[own] < 0, np.nan, held_out)
         return machines
@@ -83,12 +84,12 @@ class Batch:
         halves: Sequence[float] = (),
     ) -> None:
         began, allowed = time.monotonic(), np.array(tolerances, np.float64)
-        self._beta, self._slopes = np.zeros(limits.shape), np.empty(limits.shape)
+        self._beta, self._gradient = np.zeros(limits.shape), np.empty(limits.shape)
         self._beta[0], self._reports = guess, np.full((len(limits), len(self._spans), MASS + 1), np.inf)
         room = np.empty((self._sizes.sum(axis=1).max() + lane_count(np.float32)) ** 2, np.float32)
-        variants = Variants(limits, np.array(parents), MARGIN * allowed, np.array(halves, np.float64))
-        linear, reports = np.zeros(self._targets.size) if halves else -self._targets, self._reports
-        solve_batch(self._squares, self._spans, linear, variants, (self._beta, self._slopes, reports), room)
+        variants = Variants(limits, np.array(parents), AIM * allowed, np.array(halves, np.float64))
+        linear, reports = np.zeros(self._targets.size) if halves else self._targets, self._reports
+        solve_batch(self._squares, self._spans, linear, variants, (self._beta, self._gradient, reports), room)
         with np.errstate(all="ignore"):
             reports[..., VIOLATION] += self._entry_error * reports[..., MASS]
             reports[..., VIOLATION] /= np.maximum(reports[..., UNIT], 0)

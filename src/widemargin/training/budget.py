@@ -6,6 +6,7 @@ spent, Σ ξ / |w|, falls: a root search over C finds where it meets the budget.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -15,6 +16,7 @@ from widemargin.qp.problem import Problem
 from widemargin.qp.solver import Solver
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.job import Stop
+from widemargin.runtime.robust import typical_mean
 from widemargin.training.formulations import Fit, Formulation, SoftMargin, Task
 
 STRIDE = math.log(10)
@@ -36,6 +38,58 @@ class BudgetTooSmallError(NotSeparableError):
         return f"{cause} The least that works is {shown:.4g}, not {budget:g}."
 
 
+class _Point(NamedTuple):
+    """What is remembered of the solution at one C."""
+
+    log_C: float
+    slack: float  # Σ ξ
+    energy: float  # |w|²
+    rounding: float  # of the energy
+    violation: float
+    stop: Stop
+
+    @property
+    def spent(self) -> float:
+        return self.slack / math.sqrt(self.energy) if self.energy > 0 else math.inf
+
+
+class _RootSearch:
+    """Solves the soft-margin problem at any C, starting from the nearest solution that it has kept.
+
+    It keeps only the latest fit on each side of the budget. Those two bracket the root, and each holds a solver.
+    """
+
+    def __init__(self, task: Task, solver: Solver, budget: float, tolerance: float) -> None:
+        self._task, self._solver, self._budget, self._tolerance = task, solver, budget, tolerance
+        self._points: dict[float, _Point] = {}
+        self._ends: dict[bool, tuple[float, Fit]] = {}  # by whether the fit spends more than the budget
+
+    def _nearest_end(self, log_C: float) -> tuple[float, Fit]:
+        return min(self._ends.values(), key=lambda end: abs(end[0] - log_C))
+
+    def nearest(self, log_C: float) -> Fit:
+        return self._nearest_end(log_C)[1]
+
+    def excess(self, log_C: float) -> float:
+        """By what share the slack spent at this C exceeds the budget."""
+        return min(self.solve(log_C).spent / self._budget, 1e6) - 1
+
+    def solve(self, log_C: float) -> _Point:
+        if log_C not in self._points:
+            task, margin, origin, factor = self._task, SoftMargin(math.exp(log_C)), self._solver, 1.0
+            if self._ends:
+                start, fit = self._nearest_end(log_C)
+                origin, factor = fit.solver, min(1.0, math.exp(log_C - start))
+            solver = self._solver = origin.branch(margin.problem(task, origin.gram), factor)
+            fit = margin.fit(task, solver, self._tolerance / 100)  # The errors in many rows' slacks add up.
+            found = fit.solution
+            slack = task.weights * np.maximum(0, 1 - task.targets * (solver.expansion() + found.multipliers[0]))
+            rounding = 1e-16 * solver.gram.magnitude(task.rows) * float((found.beta**2).sum())
+            point = _Point(log_C, float(slack.sum()), found.energy, rounding, found.violation, found.stop)
+            self._points[log_C], self._ends[point.spent > self._budget] = point, (log_C, fit)
+        return self._points[log_C]
+
+
 @dataclass(frozen=True)
 class SlackBudget(Formulation):
     budget: float
@@ -48,53 +102,27 @@ class SlackBudget(Formulation):
 
     @staticmethod
     def _natural_C(task: Task, gram: Gram) -> float:
-        return 1 / (gram.magnitude(task.rows) * float(task.weights.mean()))
+        return 1 / (gram.magnitude(task.rows) * typical_mean(task.weights))
 
     def fit(self, task: Task, solver: Solver, tolerance: float) -> Fit:
         if self.budget == 0:
             try:
                 return SoftMargin(math.inf).fit(task, solver, tolerance)
-            except NotSeparableError:
-                solver = Solver(
-                    solver.problem, solver.gram, solver.job, solver.most_steps, solver.shrinking
-                )  # to find the least
-        fits: dict[float, tuple[Fit, float]] = {}
-        slacks: dict[float, float] = {}
-
-        def spent(log_C: float) -> float:
-            if log_C not in fits:
-                margin, nearest = SoftMargin(math.exp(log_C)), min(fits, key=lambda at: abs(at - log_C), default=None)
-                origin = solver if nearest is None else fits[nearest][0].solver
-                factor = 1.0 if nearest is None else min(1.0, math.exp(log_C - nearest))
-                branch = origin.branch(margin.problem(task, solver.gram), factor)
-                fit = margin.fit(task, branch, tolerance / 100)  # the slacks of many rows add up
-                slack = np.maximum(0, 1 - task.targets * (branch.expansion() + fit.solution.multipliers[0]))
-                energy, slacks[log_C] = fit.solution.energy, float((task.weights * slack).sum())
-                fits[log_C] = fit, slacks[log_C] / math.sqrt(energy) if energy > 0 else math.inf
-            return fits[log_C][1]
-
-        def usable(log_C: float) -> bool:
-            return fits[log_C][0].solution.violation <= tolerance
-
-        def has_ended(here: float, there: float) -> bool:
-            """Whether the slack has stopped falling, and |w|² is now lost in the rounding of its huge terms."""
-            before, after = (fits[at][0].solution for at in (here, there))
-            lost = 1e-16 * solver.gram.magnitude(task.rows) * (after.beta**2).sum() > 1e-2 * before.energy
-            return bool(lost) and slacks[there] > (1 - 1e-4) * slacks[here]
-
-        here = math.log(self._natural_C(task, solver.gram))
-        too_much = spent(here) > self.budget or self.budget == 0
+            except NotSeparableError:  # Start afresh, to find the least budget that works.
+                solver = Solver(solver.problem, solver.gram, solver.job, solver.most_steps, solver.shrinking)
+        search = _RootSearch(task, solver, self.budget, tolerance)
+        here = search.solve(math.log(self._natural_C(task, solver.gram)))
+        too_much = here.spent > self.budget or self.budget == 0
         for _ in range(DECADES if too_much else 100):
-            there = here + (STRIDE if too_much else -STRIDE)
-            crossed = self.budget > 0 and (spent(there) > self.budget) != too_much
-            if spent(there) >= 0 and fits[there][0].solution.stop in (Stop.MAX_ITER, Stop.MAX_TIME):
-                return fits[there][0]
-            if too_much and has_ended(here, there):
+            there = search.solve(here.log_C + (STRIDE if too_much else -STRIDE))
+            if there.stop in (Stop.MAX_ITER, Stop.MAX_TIME):
+                return search.nearest(there.log_C)
+            # The path has ended if the slack has stopped falling, and |w|² is lost in the rounding of its huge terms.
+            if too_much and there.rounding > 1e-2 * here.energy and there.slack > (1 - 1e-4) * here.slack:
                 break
-            if crossed:
-                root = brentq(lambda at: min(spent(at) / self.budget, 1e6) - 1, here, there, xtol=1e-7, disp=False)
-                return fits[min(fits, key=lambda at: abs(at - root))][0]
-            if not usable(there):
+            if self.budget > 0 and (there.spent > self.budget) != too_much:
+                return search.nearest(brentq(search.excess, here.log_C, there.log_C, xtol=1e-7, disp=False))
+            if not there.violation <= tolerance:
                 break
             here = there
-        raise BudgetTooSmallError(self.budget, max(spent(here), 1e-300), task.name)
+        raise BudgetTooSmallError(self.budget, max(here.spent, 1e-300), task.name)

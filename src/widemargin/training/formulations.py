@@ -1,10 +1,10 @@
 """Each model as an instance of the solver's one problem. With weights s, their sum S, and targets t or y:
 
-    model      variables    q         size of the bound    group sums
-    C-SVC      n            -t        C s                  0
+    model      variables    p         size of the bound    group sums
+    C-SVC      n            t         C s                  0
     ν-SVC      n            0         s                    +νS/2, -νS/2
-    ε-SVR      2n           ±ε - y    C s                  0
-    ν-SVR      2n           -y        C s                  +CνS/2, -CνS/2
+    ε-SVR      2n           y ∓ ε     C s                  0
+    ν-SVR      2n           y         C s                  +CνS/2, -CνS/2
     one-class  n            0         s                    νS
 
 A free variable's row lies on its margin or tube, so the groups' multipliers give the intercept.
@@ -23,6 +23,7 @@ from widemargin.qp.solver import Solver
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.job import Stop
+from widemargin.runtime.robust import centre_and_spread, is_wild
 
 SIGNS = np.array([[1.0], [-1.0]])  # regression's two layers: above the tube, and below
 
@@ -65,7 +66,12 @@ class Formulation(ABC):
         return 1.0, float(multipliers[0])
 
     def unit(self, task: Task, gram: Gram) -> float:
-        """The size of slope that `tol` is a fraction of."""
+        """What `tol` is a fraction of. It is 1, as in LIBSVM, unless the scores are smaller or near float64's limit."""
+        size = self.score_size(task, gram)
+        return min(size, max(1.0, size / 1e10))
+
+    def score_size(self, task: Task, gram: Gram) -> float:
+        """The typical size of the model's scores."""
         return 1.0
 
     def check(self, tasks: Sequence[Task]) -> None:  # noqa: B027
@@ -77,7 +83,11 @@ class Formulation(ABC):
 
     def fit(self, task: Task, solver: Solver, tolerance: float) -> Fit:
         unit = self.unit(task, solver.gram)
-        return Fit(self, solver, solver.solve(tolerance * unit), unit)
+        solution = solver.solve(tolerance * unit)
+        # Where float64 cannot reach that, a violation that is tiny beside the scores will do.
+        if solution.stop is Stop.PRECISION and (looser := self.score_size(task, solver.gram) / 1e6) > unit:
+            unit, solution = looser, solver.solve(tolerance * looser)
+        return Fit(self, solver, solution, unit)
 
 
 def _signed_problem(
@@ -110,7 +120,7 @@ class SoftMargin(Formulation):
 
     def problem(self, task: Task, gram: Gram) -> Problem:
         reach = _reach(self.C, task, gram)
-        return _signed_problem(task, -task.targets[None], task.targets, self.C, sums=(0.0,), reach=reach)
+        return _signed_problem(task, task.targets[None], task.targets, self.C, sums=(0.0,), reach=reach)
 
     def bound(self) -> float:
         return self.C
@@ -118,7 +128,10 @@ class SoftMargin(Formulation):
     def fit(self, task: Task, solver: Solver, tolerance: float) -> Fit:
         fit = super().fit(task, solver, tolerance)
         stop = fit.solution.stop
-        if math.inf == self.C and (stop is Stop.UNBOUNDED or (stop is Stop.PRECISION and fit.solution.violation > 0.5)):
+        if math.inf == self.C and (
+            stop is Stop.UNBOUNDED
+            or (fit.solution.is_useless or (stop is Stop.PRECISION and fit.solution.violation > 0.5))
+        ):
             raise NotSeparableError(
                 f"No hard margin exists: {task.name} are not separable with this kernel, or by too little for float64 "
                 "to find. Use a finite C, or scale the features."
@@ -137,7 +150,7 @@ class NuMargin(Formulation):
     def half(self, task: Task) -> float:
         """What each class's coefficients add up to."""
         largest, nu = self._largest(task), self.nu
-        if nu > largest:  # by class weights alone, or in a fold: take the share of the room that nu takes without them
+        if nu > largest:  # Class weights, or a fold, have lowered the limit. Lower nu in proportion.
             nu = largest * min(1.0, nu / self._largest(task, task.factors))
         return float(nu * task.weights.sum() / 2)
 
@@ -165,7 +178,7 @@ class NuMargin(Formulation):
             )
 
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
-        # On the two margins K β + b = ±r, and the slopes there are b ∓ r. Dividing by r puts them at ±1.
+        # On the two margins K β + b = ±r, and the gradient there is b ∓ r. Dividing by r puts them at ±1.
         half_width = float(multipliers[1] - multipliers[0]) / 2
         return (1 / half_width, float(multipliers.mean()) / half_width) if half_width > 0 else (1.0, 0.0)
 
@@ -173,11 +186,15 @@ class NuMargin(Formulation):
         return coefficients[None] / old_bound
 
     def fit(self, task: Task, solver: Solver, tolerance: float) -> Fit:
-        """The margin's width is the unit of the slopes, and is known only once solved: tighten until they agree."""
-        size = solver.gram.magnitude(task.rows) * min(float(task.weights.max()), solver.problem.sums[0])
+        """The unit is half the margin's width, which only a solution tells. So tighten until it is known."""
+        size = solver.gram.magnitude(task.rows) * min(
+            float(task.weights[~is_wild(task.weights)].max()), solver.problem.sums[0]
+        )
         unit, least = size, 1e-12 * size
         while True:
-            rough = 30 * tolerance * unit  # a narrow margin is lost in float32's errors, unless they are audited
+            rough = (
+                30 * tolerance * unit
+            )  # Without the float64 recheck, a narrow margin would be lost in float32's errors.
             multipliers = solver.estimate(rough) if unit > size / 200 else solver.solve(rough).multipliers
             half_width = float(multipliers[1] - multipliers[0]) / 2
             if half_width > unit / 3 or unit < least or solver.exhausted():
@@ -188,7 +205,7 @@ class NuMargin(Formulation):
             unit = half_width = float(solution.multipliers[1] - solution.multipliers[0]) / 2
             if solution.stop in (Stop.MAX_ITER, Stop.MAX_TIME):
                 return Fit(self, solver, solution, half_width if half_width > 0 else 1.0)
-            if solution.stop is Stop.PRECISION and solution.violation > half_width / 10:
+            if solution.is_useless and solution.violation > half_width / 10:
                 break
             if unit >= least and (solution.violation <= tolerance * unit or solution.stop is Stop.PRECISION):
                 return Fit(self, solver, solution, unit)
@@ -214,16 +231,14 @@ class _Regression(Formulation):
 
     @staticmethod
     def _middle(task: Task) -> float:
-        """Taken off the targets, so that the slopes keep their digits."""
-        return float(task.targets.max() / 2 + task.targets.min() / 2)
+        """The median target. It is taken off the targets, so that the gradient keeps its digits."""
+        return float(np.partition(task.targets, task.targets.size // 2)[task.targets.size // 2])
 
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
         return 1.0, float(multipliers.mean()) + self._middle(task)
 
-    def unit(self, task: Task, gram: Gram) -> float:
-        """The targets' own, as in LIBSVM, while their spread is between 1 and 10,000. Beyond, it follows the spread."""
-        size = spread(task.targets, task.weights)
-        return min(size, max(1.0, size / 1e4))
+    def score_size(self, task: Task, gram: Gram) -> float:
+        return centre_and_spread(task.targets, task.weights)[1]
 
     def start(self, coefficients: Array, old_bound: float) -> Array:
         return np.asarray(SIGNS * np.maximum(SIGNS * super().start(coefficients, old_bound), 0))
@@ -235,7 +250,8 @@ class Tube(_Regression):
     epsilon: float
 
     def problem(self, task: Task, gram: Gram) -> Problem:
-        linear = SIGNS * self.epsilon - (task.targets - self._middle(task))
+        linear = task.targets - self._middle(task) - SIGNS * self.epsilon
+        # Only C=inf has a reach. Every target must then be fitted, so even a wild one counts.
         reach = _reach(self.C, task, gram) * (float(np.ptp(task.targets)) or 1.0)
         return _signed_problem(task, linear, SIGNS, self.C, sums=(0.0,), reach=reach)
 
@@ -259,7 +275,7 @@ class NuTube(_Regression):
 
     def problem(self, task: Task, gram: Gram) -> Problem:
         half = self.C * self.nu * task.weights.sum() / 2
-        linear = np.tile(self._middle(task) - task.targets, (2, 1))
+        linear = np.tile(task.targets - self._middle(task), (2, 1))
         return _signed_problem(task, linear, SIGNS, self.C, sums=(half, -half))
 
 
@@ -277,8 +293,7 @@ class Novelty(Formulation):
         return 1.0
 
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
-        return 1.0, float(multipliers[0] + 1e-12 * abs(multipliers[0]))  # and rounding must not push them out
+        return 1.0, float(multipliers[0] + 1e-12 * abs(multipliers[0]))  # Rounding must not push those rows out.
 
-    def unit(self, task: Task, gram: Gram) -> float:
-        size = self.nu * float(task.weights.sum()) * gram.magnitude(task.rows)  # of the scores
-        return min(size, max(1.0, size / 1e6))
+    def score_size(self, task: Task, gram: Gram) -> float:
+        return self.nu * float(task.weights.sum()) * gram.magnitude(task.rows)

@@ -21,7 +21,7 @@ from widemargin.kernels.supplied import WHOLE_UP_TO, CallableGram, Examples, ask
 from widemargin.qp.solver import Solver
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.errors import IndefiniteKernelWarning
+from widemargin.runtime.errors import IndefiniteKernelWarning, PrecisionError
 from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.threads import serial_blas
 from widemargin.training.batches import Batch
@@ -160,6 +160,11 @@ class Trainer:
 
     def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
         solution = fit.solution
+        if solution.is_useless:
+            raise PrecisionError(
+                "Float64 cannot solve this problem, because rounding swamps the sums of its kernel values: "
+                "the best model found is no better than a constant."
+            )
         scale, intercept = fit.formulation.read(task, solution.multipliers)
         coefficients = scale * solution.coefficients
         used = coefficients.nonzero()[0]

@@ -1,0 +1,158 @@
+"""The solver's current point: β, its gradient, and how far rounding may have moved that gradient."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from widemargin.kernels.gram import Gram
+from widemargin.kernels.packing import FloatType
+from widemargin.qp.certificate import Certifier, doubtful_rows, multipliers_and_gap
+from widemargin.qp.problem import Problem, State
+from widemargin.qp.working_set import extremes
+from widemargin.runtime import thresholds
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.robust import is_outlying, typical_mean
+
+
+class Iterate:
+    """A feasible β with its gradient, which is updated from kernel values of the type `dtype`."""
+
+    def __init__(self, problem: Problem, gram: Gram) -> None:
+        self.problem, self.gram, self.groups = problem, gram, len(problem.sums)
+        self.beta, self.gradient = np.zeros(problem.linear.shape), problem.linear.astype(np.float64, order="C")
+        parts = (self.beta, self.gradient, problem.lower, problem.upper, problem.group)
+        self.state = State(*(part.reshape(-1) for part in parts))
+        self.wild = gram.wild_rows(problem.rows)
+        self.dtype = self._cheapest_precision()
+        self.steps = 0
+        self.updates = 0  # of the gradient, since it was computed afresh
+        self._certifier = Certifier(problem, gram)
+
+    @cached_property
+    def has_wild_target(self) -> Array:
+        """For each row, whether its entry of p is wildly far from the others'."""
+        return is_outlying(self.problem.linear[0])
+
+    def _cheapest_precision(self) -> FloatType:
+        """Float32 if a step to a typical bound would leave only a small error in the gradient."""
+        problem = self.problem
+        if problem.rows.size <= thresholds.TINY_ROWS or problem.reach < math.inf or self.wild.size:
+            return np.float64
+        sample, bound = problem.rows[:: max(1, problem.rows.size // 64)], typical_mean(problem.upper - problem.lower)
+        error = self.gram.rounding(sample, np.full(sample.size, bound / sample.size), problem.rows, np.float32).max()
+        scale = np.ptp(problem.linear[:, ~self.has_wild_target]) or bound
+        return np.float32 if error < 0.05 * scale else np.float64
+
+    # What can be read from the point
+
+    def expansion(self) -> Array:
+        """K times the coefficients, for each row."""
+        return np.asarray(self.problem.linear[0] - self.gradient[0])
+
+    def energy(self) -> float:
+        """βᵀKβ, which is |w|²."""
+        return float((self.beta * self.expansion()).sum())
+
+    def objective(self, without_wild_targets: bool = False) -> float:
+        terms = self.beta * (self.problem.linear + self.gradient) / 2
+        return float((terms[:, ~self.has_wild_target] if without_wild_targets else terms).sum())
+
+    def snapshot(self) -> tuple[Array, Array]:
+        return self.beta.copy(), self.gradient.copy()
+
+    def gain_since(self, beta: Array, gradient: Array) -> float:
+        """The rise in the objective since a `snapshot`. A huge term that has not changed costs it no digits."""
+        return float(((self.beta - beta) * (self.gradient + gradient)).sum() / 2)
+
+    def violation(self) -> float:
+        return extremes(self.state, self.groups)[2]
+
+    def multipliers_and_gap(self) -> tuple[Array, float]:
+        return multipliers_and_gap(self.state, *extremes(self.state, self.groups)[:2], self.problem.inclusive)
+
+    # Moving it
+
+    def move_to(self, beta: Array, dtype: FloatType | None = None) -> None:
+        """Take this point, and compute its gradient afresh."""
+        rows, self.dtype = self.problem.rows, dtype or self.dtype
+        self.beta[:] = beta
+        self.gradient[:] = self.problem.linear - self.gram.product(rows, beta.sum(axis=0), rows, self.dtype)
+        self._certifier, self.updates = Certifier(self.problem, self.gram), 0
+        self.discount_noise(np.arange(rows.size))
+
+    def follow(self, other: "Iterate", factor: float) -> None:
+        """Move near a multiple of another problem's point on the same rows, and reuse its gradient if possible."""
+        start, rows = self.problem.feasible(factor * other.beta, self.wild), self.problem.rows
+        if other.dtype is np.float64:
+            self.dtype = np.float64
+        if self.dtype is not other.dtype or self.wild.size:
+            return self.move_to(start)
+        change = (start - factor * other.beta).sum(axis=0)
+        self.gradient -= factor * other.expansion() + self.gram.product(rows, change, rows, self.dtype)
+        self.beta[:], self.updates = start, other.updates + 1
+        self._certifier = other._certifier.scaled(self.problem, factor)
+        return None
+
+    def rescale(self) -> None:
+        """Move to the best multiple of the point that the bounds allow. Its gradient needs no kernel values."""
+        problem, beta, expansion, energy = self.problem, self.beta, self.expansion(), self.energy()
+        if any(problem.sums) or not energy > 0:
+            return
+        used = beta != 0
+        limits = np.where(beta > 0, problem.upper, problem.lower)[used]
+        factor = min(max(float((beta * problem.linear).sum()) / energy, 0.0), float((limits / beta[used]).min()))
+        if abs(factor - 1) > 0.01:
+            scaled = factor * beta[used]
+            beta[used] = np.where(np.abs(scaled) > np.abs(limits) * (1 - 1e-14), limits, scaled)
+            self.gradient -= (factor - 1) * expansion
+            self._certifier = self._certifier.scaled(problem, factor)
+
+    # Its errors
+
+    def recheck(self, allowed_error: float) -> float:
+        """Make the gradient exact to float64 wherever that can matter. Returns the violation."""
+        if self.wild.size:  # Their huge updates round the running sums, for which the certifier does not allow.
+            self.move_to(self.beta)
+        elif self._may_be_inexact(allowed_error):
+            self._certifier.recheck(self.state, self.dtype)
+        return self.violation()
+
+    def _may_be_inexact(self, allowed_error: float) -> bool:
+        if not allowed_error:
+            exact_updates = 1 if len(self.beta) == 1 else 0  # Adding up a row's layers rounds too.
+            return self.dtype is np.float32 or self.updates > exact_updates
+        rows = self.problem.rows
+        return not self.gram.rounding(rows, self.beta.sum(axis=0), rows[::16], self.dtype).max() <= allowed_error
+
+    def row_noise(self) -> Array:
+        """The error to expect in each row's float64 gradient."""
+        rows, coefficients = self.problem.rows, self.beta.sum(axis=0)
+        used = coefficients.nonzero()[0]
+        noise = self.gram.noise(rows[used], coefficients[used], rows) if used.size else np.zeros(rows.size)
+        noise[self.wild] *= 2  # for what `discount_noise` has taken off
+        return noise
+
+    def noise(self, negligible: float) -> float:
+        """The error to expect in the violation. A row that is far from violating adds none."""
+        noise = self.row_noise()
+        if not noise.max() < negligible:
+            noise = noise[doubtful_rows(self.state, *extremes(self.state, self.groups)[:2], noise)]
+        return float(noise.max(initial=0))
+
+    def discount_noise(self, current: Array) -> None:
+        """Recompute each wild row's gradient, and move it towards its multiplier by as much as its noise.
+
+        That noise can exceed the tolerance by many powers of ten. The solver would otherwise chase it, and never
+        settle the other rows. `current` has the positions of the rows whose gradient is up to date.
+        """
+        if not self.wild.size or not self.beta.any():
+            return
+        problem, wild, coefficients = self.problem, self.wild, self.beta.sum(axis=0)
+        is_usual = np.zeros(self.beta.shape, np.bool_)
+        is_usual[:, current], is_usual[:, wild] = True, False
+        usual = self.state.take(is_usual.reshape(-1))
+        multipliers = multipliers_and_gap(usual, *extremes(usual, self.groups)[:2], False)[0]
+        gradient = problem.linear[:, wild] - self.gram.product(problem.rows, coefficients, problem.rows[wild])
+        noise = self.gram.noise(problem.rows, coefficients, problem.rows[wild])
+        self.gradient[:, wild] = np.clip(multipliers[problem.group[:, wild]], gradient - noise, gradient + noise)
