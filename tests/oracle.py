@@ -112,8 +112,12 @@ def _clarabel(P, q, lower, upper, A, b):
 def exact_model(name, K, y, weights, C=1.0, nu=0.5, epsilon=0.1):
     """An estimator's coefficients and intercept, by Clarabel on its textbook dual; None if Clarabel fails.
 
-    Each variable is scaled by its row's length, and bounds far past any solution's reach are cut, for Clarabel's sake.
+    For Clarabel's sake each variable is scaled by its row's length, and huge bounds are cut if they do not bind.
     """
+    if name in ("NuSVC", "OneClassSVM"):  # Only the weights' proportions matter.
+        total, weights = weights.mean(), weights / weights.mean()
+    else:
+        total, weights = 1, np.minimum(weights, 1e4)
     n, size = len(y), np.median(K.diagonal())
     signs = np.ones(n) if name == "OneClassSVM" else 2.0 * y - 1
     rows, gains, bounds, half = np.arange(n), np.zeros(n), weights, nu * weights.sum() / 2
@@ -135,5 +139,7 @@ def exact_model(name, K, y, weights, C=1.0, nu=0.5, epsilon=0.1):
         return None
     beta = np.zeros(n, np.longdouble)
     np.add.at(beta, rows, signs * alpha / scale)
-    intercept, width = (z[0] - z[-1]) / 2 if len(z) == 2 else z[0], -z.mean() if name == "NuSVC" else 1
+    if (abs(beta) > 0.1 * C * weights)[weights == 1e4].any():
+        return None
+    intercept, width = (z[0] - z[-1]) / 2 if len(z) == 2 else z[0], -z.mean() if name == "NuSVC" else 1 / total
     return (beta / width, intercept / width) if width > 1e-7 * unit or name != "NuSVC" else None
