@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from widemargin.interop.libsvm.model import read_libsvm_model as read_libsvm_model
     from widemargin.interop.libsvm.model import write_libsvm_model as write_libsvm_model
     from widemargin.report.comparison import compare as compare
+    from widemargin.runtime.errors import DegenerateModelWarning as DegenerateModelWarning
     from widemargin.runtime.errors import FileFormatError as FileFormatError
     from widemargin.runtime.errors import IndefiniteKernelWarning as IndefiniteKernelWarning
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
+    from widemargin.runtime.errors import PrecisionError as PrecisionError
     from widemargin.selection.cv import SVCCV as SVCCV
     from widemargin.selection.cv import SVRCV as SVRCV
     from widemargin.selection.path import regularization_path as regularization_path
@@ -47,7 +49,13 @@ _HOMES = {
     "storage.model_file": ("save", "load"),
     "report.comparison": ("compare",),
     "backends.dask.cluster": ("ClusterError", "on_cluster"),
-    "runtime.errors": ("FileFormatError", "IndefiniteKernelWarning", "NotSeparableError"),
+    "runtime.errors": (
+        "DegenerateModelWarning",
+        "PrecisionError",
+        "FileFormatError",
+        "IndefiniteKernelWarning",
+        "NotSeparableError",
+    ),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

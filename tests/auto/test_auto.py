@@ -45,10 +45,10 @@ def test_the_score_is_that_of_a_pipeline_refitted_in_each_fold():
 def test_no_search_sees_the_rows_that_score_it(monkeypatch):
     searched = []
 
-    def spy(entry, estimator, free, X, y, *rest):
+    def spy(estimator, free, X, y, *rest):
         assert free and abs(X.mean()) < 1e-12  # and the scaling saw just these rows too
         searched.append(set(y))
-        return tuning.fit_tuned(entry, estimator, free, X, y, *rest)
+        return tuning.fit_tuned(estimator, free, X, y, *rest)
 
     monkeypatch.setattr(recipe, "fit_tuned", spy)
     X, y = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) / 7

@@ -9,8 +9,7 @@ from sklearn.base import BaseEstimator
 
 from widemargin.auto.data_file import DataFile
 from widemargin.auto.estimator import AutoSVM
-from widemargin.auto.sparse_rows import aligned
-from widemargin.estimators.wrappers import plain_estimator
+from widemargin.estimators.wrappers import aligned, plain_estimator
 from widemargin.interop.libsvm.data import iter_libsvm
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import quoted

@@ -13,20 +13,19 @@ Parameters = dict[str, Any]  # An estimator's parameters, by name.
 
 
 class Entry(NamedTuple):
-    """A model, whose classes are given by their public names."""
+    """A model, whose class is given by its public name."""
 
     estimator: str
     task: TaskName
     tuned: tuple[str, ...] = ()  # The parameters that a search chooses.
-    search: str | None = None  # an estimator that does that search faster than a grid
 
 
 MODELS = {  # The first model of each task is its default.
-    "svc": Entry("SVC", "classification", ("C", "gamma"), "SVCCV"),
+    "svc": Entry("SVC", "classification", ("C", "gamma")),
     "nu-svc": Entry("NuSVC", "classification", ("nu", "gamma")),
     "max-margin": Entry("MaxMarginClassifier", "classification"),
     "linear-svc": Entry("LinearSVC", "classification", ("C",)),
-    "svr": Entry("SVR", "regression", ("C", "gamma", "epsilon"), "SVRCV"),
+    "svr": Entry("SVR", "regression", ("C", "gamma", "epsilon")),
     "nu-svr": Entry("NuSVR", "regression", ("C", "gamma")),
     "linear-svr": Entry("LinearSVR", "regression", ("C",)),
     "one-class": Entry("OneClassSVM", "novelty"),

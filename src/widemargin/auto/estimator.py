@@ -18,11 +18,12 @@ from widemargin.auto.catalog import MODELS, Parameters, stated_task
 from widemargin.auto.metrics import Metrics
 from widemargin.auto.nested_score import nested_score, outer_folds
 from widemargin.auto.recipe import Fitted, write_recipe
-from widemargin.auto.sparse_rows import aligned
-from widemargin.estimators.base import keep_parameters
+from widemargin.estimators.base import Estimator, keep_parameters
 from widemargin.estimators.parameters import available_if
-from widemargin.estimators.soundness import check_table_model
+from widemargin.estimators.wrappers import aligned
+from widemargin.model.checks import check_numbers, demand
 from widemargin.runtime.compiler import Array
+from widemargin.storage.schema import Stored
 from widemargin.tables import TaskName
 from widemargin.tables.examples import Choices, Examples, gather_examples, listed
 from widemargin.tables.frames import TableLike
@@ -34,7 +35,7 @@ def _estimator_has(method: str) -> Callable[["AutoSVM"], bool]:
     return lambda self: "estimator_" not in vars(self) or hasattr(self.estimator_, method)
 
 
-class AutoSVM(BaseEstimator):  # type: ignore[misc]
+class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
     """Preprocess a table, choose the task and the parameters, fit, and measure the result on held-out rows.
 
     Parameters
@@ -188,8 +189,18 @@ class AutoSVM(BaseEstimator):  # type: ignore[misc]
         score = self.validation_.get("accuracy", self.validation_.get("r2"))
         return np.nan if score is None else float(score)
 
-    def _check_state(self) -> None:
-        check_table_model(self)
+    def _check_loaded(self) -> None:
+        steps, estimator = self.preprocessor_, self.estimator_
+        demand(isinstance(estimator, Estimator), "estimator")
+        if isinstance(steps, TablePreprocessor):
+            demand(len(steps.get_feature_names_out()) == estimator.n_features_in_, "preprocessor")
+        else:
+            check_numbers(steps.spreads, (estimator.n_features_in_,), "spreads")
+            demand(steps.bounds is None or steps.bounds.astype(float).shape == (2, steps.spreads.size), "bounds")
+        demand((self.task_ == "classification") == hasattr(estimator, "classes_"), "task")
+        if self.task_ == "classification":
+            classes = estimator.classes_
+            demand(self.classes_.shape == classes.shape and (classes[1:] > classes[:-1]).all(), "classes")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -46,10 +46,10 @@ class Recipe:
             preprocessor = clone(self.preprocessor).fit_typed(X, kinds, examples.names)
         else:
             preprocessor = SparseScaler.learn(X, self.preprocessor.scale, self.clip)
-        features, entry = preprocessor.transform(X), MODELS[self.model]
+        features = preprocessor.transform(X)
         scaled = {name: getattr(self.estimator, name) * (float(clipped(y).std()) or 1.0) for name in self.relative}
         estimator = clone(self.estimator).set_params(**scaled)
-        return Fitted(preprocessor, *fit_tuned(entry, estimator, self.free, features, y, self.scoring, self.seed))
+        return Fitted(preprocessor, *fit_tuned(estimator, self.free, features, y, self.scoring, self.seed))
 
 
 def write_recipe(settings: Parameters, examples: Examples) -> Recipe:

@@ -1,15 +1,16 @@
 """Novelty detection."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from widemargin.estimators.base import KernelChoice, KernelMachine
+from widemargin.estimators.kernel import KernelChoice, KernelMachine
 from widemargin.estimators.parameters import documented
+from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.training.formulations import Formulation, Novelty
-from widemargin.training.machine import Machine
 
 
 @documented
@@ -20,6 +21,9 @@ class OneClassSVM(OutlierMixin, KernelMachine):  # type: ignore[misc]
     ----------
     offset_ : ndarray of shape (1,)
         `score_samples` less `decision_function`.
+    training_scores_ : ndarray of shape (n_samples,)
+        Each training row's `decision_function` without the row's own term. The lowest are the most unusual, even
+        where their own terms hold them exactly on the boundary.
     """
 
     def __init__(
@@ -42,29 +46,37 @@ class OneClassSVM(OutlierMixin, KernelMachine):  # type: ignore[misc]
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return Novelty(float(self.nu))
 
-    def _targets(self, y: Any, count: int) -> Array:
-        return np.ones(count)
-
-    def _describe(self, machines: list[Machine]) -> None:
-        super()._describe(machines)
-        self.offset_ = -self.intercept_
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Matrix, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the region to the rows of X. `y` is there for pipelines."""
         return super().fit(X, y, sample_weight)
 
-    def predict(self, X: Any) -> Array:
-        """+1 for a row inside the region or on its edge, and -1 for an outlier."""
-        inside = self._labels(X, lambda scores: ((scores[0] >= 0).astype(np.intp), np.abs(scores[0])))
-        return np.asarray(2 * inside - 1)
+    @property
+    def offset_(self) -> Array:
+        return np.asarray(-self.intercept_)
 
-    def decision_function(self, X: Any) -> Array:
+    @offset_.setter
+    def offset_(self, offset: ArrayLike) -> None:
+        self.intercept_ = np.negative(offset)
+
+    @property
+    def training_scores_(self) -> Array:
+        if (scores := self.fitted().training_scores) is None:
+            raise AttributeError("This model was read from a file that has no training_scores_.")
+        return scores
+
+    def predict(self, X: Matrix) -> Array:
+        """+1 for a row inside the region or on its edge, and -1 for an outlier."""
+        model, X, job = self._inputs(X)
+        with job:
+            return model.inliers(X, job)
+
+    def decision_function(self, X: Matrix) -> Array:
         """Negative for outliers."""
         return self._scores(X, lambda scores: scores[0])
 
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Matrix) -> Array:
         """The kernel expansion without its offset: the lower, the more unusual the row."""
         return np.asarray(self.decision_function(X) + self.offset_)

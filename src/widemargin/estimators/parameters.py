@@ -3,9 +3,8 @@
 import inspect
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -14,6 +13,7 @@ from sklearn.utils import metaestimators
 
 from widemargin.kernels.kernel import NAMES
 from widemargin.runtime.compiler import Function
+from widemargin.storage.schema import default_parameters
 
 Class = TypeVar("Class", bound=type)
 
@@ -83,12 +83,15 @@ PARAMETERS: dict[str, tuple[Rule, str]] = {
     ),
     "coef0": (number("float", math.isfinite), "The constant of the polynomial and sigmoid kernels."),
     "shrinking": (FLAG, "Whether to set aside rows that have settled. It changes the time, not the answer."),
-    "probability": (FLAG, "Whether to calibrate probabilities. Labels and scores then follow them."),
+    "probability": (
+        FLAG,
+        "Whether to calibrate probabilities. The label is then the class with the greatest weight times probability.",
+    ),
     "tol": (POSITIVE, "The largest violation of the optimality conditions to accept."),
     "cache_size": (POSITIVE | NONE, "A bound on working memory, in MB. None follows the memory available."),
     "class_weight": (
         Rule("dict", lambda value: isinstance(value, dict)) | one_of("balanced") | NONE,
-        "A factor on the weights of each class. 'balanced' gives every class the same total.",
+        "The cost of an error on each class. 'balanced' gives every class the same total.",
     ),
     "verbose": (FLAG | number("int", lambda value: value >= 0, Integral), "Whether to show a progress bar."),
     "max_iter": (
@@ -125,11 +128,6 @@ PARAMETERS: dict[str, tuple[Rule, str]] = {
 }
 
 
-@cache
-def _signature(owner: type) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in inspect.signature(owner).parameters.items()}
-
-
 def available_if(check: Callable[[Any], Any]) -> Callable[[Function], Function]:
     """scikit-learn's decorator for a method that only some settings offer, with its type."""
     return cast(Callable[[Function], Function], metaestimators.available_if(check))
@@ -140,11 +138,12 @@ def _rules(owner: type) -> dict[str, tuple[Rule, str]]:
     return PARAMETERS | getattr(owner, "_own_parameters", {})
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: object, only: Collection[str] = ()) -> None:
     rules = _rules(type(estimator))
-    for name, default in _signature(estimator.__class__).items():
+    for name, default in default_parameters(estimator.__class__).items():
         value = getattr(estimator, name, default)
-        if value is not default and name in rules and not (rule := rules[name][0]).accepts(value):
+        is_due = value is not default and name in rules and (not only or name in only)
+        if is_due and not (rule := rules[name][0]).accepts(value):
             owner = type(estimator).__name__
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {rule.kind}. Got {value!r} instead."
@@ -154,7 +153,7 @@ def check_parameters(estimator: Any) -> None:
 def documented(owner: Class) -> Class:
     """Put the Parameters section, and the attributes that the base classes list, in a class's docstring."""
     lines = ["Parameters", "----------"]
-    for name, default in _signature(owner).items():
+    for name, default in default_parameters(owner).items():
         rule, text = _rules(owner)[name]
         lines += [f"{name} : {rule.kind}, default={default!r}", textwrap.indent(textwrap.fill(text, 100), "    ")]
     summary, heading = inspect.cleandoc(owner.__doc__ or ""), "\n\nAttributes\n----------\n"

@@ -1,14 +1,36 @@
 """The kernel classifiers."""
 
-from typing import Any
+from typing import Self
 
-from widemargin.estimators.base import KernelChoice
-from widemargin.estimators.classifier import KernelClassifier
+from numpy.typing import ArrayLike
+
+from widemargin.estimators.base import Seed
+from widemargin.estimators.classifier import Classifier, ClassWeight
+from widemargin.estimators.kernel import KernelChoice, KernelMachine
 from widemargin.estimators.parameters import documented
+from widemargin.kernels.packing import Matrix
+from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OneClassLeftError
 from widemargin.training.budget import SlackBudget
 from widemargin.training.formulations import Formulation, NuMargin, SoftMargin
-from widemargin.training.machine import Machine
+
+
+class KernelClassifier(Classifier, KernelMachine):
+    """A classifier with a kernel.
+
+    Attributes
+    ----------
+    probA_, probB_ : ndarray of shape (n_problems,)
+        With `probability=True`, the sigmoids 1 / (1 + exp(A f + B)), signed as in LIBSVM.
+    """
+
+    @property
+    def probA_(self) -> Array:
+        return self._decision().platt_parameters()[0]
+
+    @property
+    def probB_(self) -> Array:
+        return self._decision().platt_parameters()[1]
 
 
 @documented
@@ -37,15 +59,15 @@ class SVC(KernelClassifier):
         n_jobs: int | None = None,
         device: str = "cpu",
         probability: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = True,
         multi_class: str = "ovo",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return SoftMargin(float(self.C))
 
 
@@ -71,20 +93,21 @@ class NuSVC(KernelClassifier):
         n_jobs: int | None = None,
         device: str = "cpu",
         probability: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = True,
         multi_class: str = "ovo",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return NuMargin(float(self.nu))
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Any:
+    def fit(self, X: Matrix, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model, as `SVC.fit` does."""
         try:
-            return super()._prepare(X, y, sample_weight)
+            return super().fit(X, y, sample_weight)
         except OneClassLeftError as error:  # scikit-learn's users match on these words
             raise ValueError(f"{error} With one class, any specified nu is infeasible.") from None
 
@@ -119,17 +142,18 @@ class MaxMarginClassifier(KernelClassifier):
         n_jobs: int | None = None,
         device: str = "cpu",
         probability: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = True,
         multi_class: str = "ovo",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return SlackBudget(float(self.budget))
 
-    def _describe(self, machines: list[Machine]) -> None:
-        super()._describe(machines)
-        self.C_ = machines[0].bound if len(machines) == 1 else self._bounds.copy()
+    @property
+    def C_(self) -> Array | float:
+        bounds = self.fitted().bounds
+        return float(bounds[0]) if bounds.size == 1 else bounds.copy()

@@ -1,13 +1,11 @@
 """The kernel regressors."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from widemargin.estimators.base import KernelChoice, KernelMachine
+from widemargin.estimators.kernel import KernelChoice, KernelMachine
 from widemargin.estimators.parameters import documented
-from widemargin.estimators.validation import checked_quantities
+from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.training.formulations import Formulation, NuTube, Tube
 
@@ -15,10 +13,7 @@ from widemargin.training.formulations import Formulation, NuTube, Tube
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine):  # type: ignore[misc]
     """One problem for each column of y. They share their kernel values."""
 
-    def _targets(self, y: Any, count: int) -> Array:
-        return checked_quantities(y, count)
-
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Matrix) -> Array:
         """The fitted function, in float64: flat for one target, and with a column each for several."""
         return self._scores(X, lambda scores: scores[0] if len(scores) == 1 else np.transpose(scores))
 
@@ -49,7 +44,7 @@ class SVR(KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return Tube(float(self.C), float(self.epsilon))
 
 
@@ -78,5 +73,5 @@ class NuSVR(KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def formulation(self) -> Formulation:
         return NuTube(float(self.C), float(self.nu))

@@ -1,12 +1,15 @@
 """Checks on the data, with errors that name the place. The caller's arrays are never changed."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from widemargin.kernels.packing import Matrix
+from widemargin.kernels.sparse import canonical
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import ONE_CLASS_LEFT, OneClassLeftError
 from widemargin.runtime.memory import require
@@ -15,16 +18,16 @@ FLOATS = (np.float64, np.float32)
 BYTES_PER_FEATURE = 64  # the shift, the slots of each thread, and w
 
 
-def checked_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
+def checked_matrix(estimator: BaseEstimator, X: Matrix, reset: bool) -> Matrix:
     """X as a C-ordered float array or canonical CSR, with the feature count and names set (`reset`) or checked."""
     given = X
+    if scipy.sparse.issparse(X) and X.ndim == 2:
+        require(BYTES_PER_FEATURE * X.shape[1], f"A matrix with {X.shape[1]:,} columns")
+        X = canonical(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and X.size and X.flags.c_contiguous):
         if not reset and hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
             validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains more than its NaN
         X = check_array(X, "csr", dtype=FLOATS, order="C", ensure_all_finite=False, estimator=estimator, input_name="X")
-    if scipy.sparse.issparse(X):
-        require(BYTES_PER_FEATURE * X.shape[1], f"A matrix with {X.shape[1]:,} columns")
-        X = canonical(X)
     values = X.data if scipy.sparse.issparse(X) else X.reshape(-1)
     if not _all_finite(values):
         at = int(np.argmin(np.isfinite(values)))
@@ -42,23 +45,11 @@ def _all_finite(values: Array) -> bool:
     return all(np.isfinite(values[first : first + 2**18]).all() for first in range(0, values.size, 2**18))
 
 
-def canonical(X: Any) -> Any:
-    # A new wrapper, so that no cached flag is trusted; compiled code does not check bounds, so check them here.
-    X = type(X)((X.data, X.indices, X.indptr), X.shape, copy=False)
-    if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy skips this when the last start is 0 or less, then trusts it
-        raise ValueError("The rows of a sparse matrix are out of order: its indptr must not fall.")
-    X.check_format(full_check=True)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
 def _name(value: float) -> str:
     return "NaN" if np.isnan(value) else "infinity"
 
 
-def _place(names: Any, X: Matrix, at: int) -> str:
+def _place(names: Sequence[object] | None, X: Matrix, at: int) -> str:
     if scipy.sparse.issparse(X):
         row, column = int(np.searchsorted(X.indptr, at, side="right")) - 1, X.indices[at]
     else:
@@ -66,19 +57,13 @@ def _place(names: Any, X: Matrix, at: int) -> str:
     return f"row {row}, column {column}" + ("" if names is None else f" ({names[column]!r})")
 
 
-def check_not_negative(estimator: Any, X: Matrix, kernel: str) -> None:
+def check_not_negative(estimator: BaseEstimator, X: Matrix, kernel: str) -> None:
     values = X.data if scipy.sparse.issparse(X) else X.reshape(-1)
     if values.size and values.min() < 0:
         place = _place(getattr(estimator, "feature_names_in_", None), X, int(np.argmax(values < 0)))
         raise ValueError(
             f"Negative values in data, at {place}: the {kernel} kernel needs features that are not negative."
         )
-
-
-def check_shapes(expected: list[tuple[Any, tuple[int, ...]]]) -> None:
-    for array, shape in expected:
-        if array.shape != shape or array.dtype.kind not in "biuf":
-            raise ValueError(f"an array of numbers of shape {shape} is {array.dtype} of shape {array.shape}")
 
 
 def check_targets(y: Array, count: int) -> None:
@@ -89,16 +74,16 @@ def check_targets(y: Array, count: int) -> None:
         raise ValueError(f"Input y contains {_name(y[at])} at row {at[0]}.")
 
 
-def checked_quantities(y: Any, count: int) -> Array:
+def checked_quantities(y: ArrayLike | None, count: int) -> Array:
     if y is None:
         raise ValueError("A regressor requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.dtype != np.float64 or y.ndim != 1:
         y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y")
-    check_targets(y, count)
-    return np.asarray(y)
+    check_targets(targets := np.asarray(y), count)
+    return targets
 
 
-def checked_weights(sample_weight: Any, count: int, labels: Array | None = None) -> Array:
+def checked_weights(sample_weight: ArrayLike | None, count: int, labels: Array | None = None) -> Array:
     if sample_weight is None:
         return np.ones(count)
     if np.isscalar(sample_weight):

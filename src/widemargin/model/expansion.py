@@ -16,29 +16,31 @@ from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 
+Finish = Callable[[Array], Array]
+"""Scores (outputs by rows) -> a result for each row."""
+
 Decide = Callable[[Array], tuple[Array, Array]]
 """Scores (outputs by rows) -> each row's label, and by how much every score may change without changing it."""
 
-SCORES_IN_CACHE = 2**17
 SCORE_ERROR = 1e-4  # the most that cancellation may add to a float64 score
-USEFUL_ERROR = 0.4  # with a larger float32 error bound, too many rows would be scored twice
+UNDERFLOW = 2.0**-100  # Float32 may lose this much of any value, however small the value is.
 
 
 class Expansion:
     """Scores from a sparse matrix of weights, vectors by outputs. Subclasses say how."""
 
-    def __init__(self, weights: Any, intercepts: Array) -> None:
+    def __init__(self, weights: Matrix, intercepts: Array) -> None:
         self.weights, self.intercepts = weights, intercepts[:, None]
 
-    def scores(self, X: Any, job: Job, finish: Callable[[Array], Array]) -> Array:
+    def scores(self, X: Matrix, job: Job, finish: Finish) -> Array:
         """`finish` of the float64 scores (outputs by rows), run on a batch of rows at a time."""
         return self._batched(lambda batch: finish(self._checked(batch, job)), X, job)
 
-    def labels(self, X: Any, job: Job, decide: Decide) -> Array:
-        """The labels that the float64 scores give."""
-        return self.scores(X, job, lambda scores: decide(scores)[0])
+    def labels(self, X: Matrix, job: Job, label: Finish, screen: Decide | None) -> Array:
+        """The labels that the float64 scores give. With `screen`, rougher scores may be tried first."""
+        return self.scores(X, job, label)
 
-    def _checked(self, batch: Any, job: Job) -> Array:
+    def _checked(self, batch: Matrix, job: Job) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             scores = self._sums(batch, job) + self.intercepts
         if not np.isfinite(scores).all():
@@ -47,14 +49,14 @@ class Expansion:
             )
         return np.asarray(scores)
 
-    def _sums(self, batch: Any, job: Job) -> Array:
+    def _sums(self, batch: Matrix, job: Job) -> Array:
         raise NotImplementedError
 
-    def _plan(self, X: Any, job: Job) -> tuple[int, bool]:
+    def _plan(self, X: Matrix, job: Job) -> tuple[int, bool]:
         """Rows in a batch, and whether batches run side by side."""
         return max(1, job.afford(8 * BLOCK_ENTRIES, share=0.2) // (8 * max(self.weights.shape))), False
 
-    def _batched(self, function: Callable[[Any], Array], X: Any, job: Job) -> Array:
+    def _batched(self, function: Callable[[Matrix], Array], X: Matrix, job: Job) -> Array:
         count = length(X)
         step, parallel = self._plan(X, job)
         if step >= count:
@@ -66,11 +68,11 @@ class Expansion:
 class LinearExpansion(Expansion):
     """The weights are the normal vectors, features by outputs."""
 
-    def _sums(self, batch: Any, job: Job) -> Array:
+    def _sums(self, batch: Matrix, job: Job) -> Array:
         product = batch @ self.weights
         return np.ascontiguousarray((product.toarray() if scipy.sparse.issparse(product) else product).T)
 
-    def _plan(self, X: Any, job: Job) -> tuple[int, bool]:
+    def _plan(self, X: Matrix, job: Job) -> tuple[int, bool]:
         copied = 0 if X.dtype == np.float64 or scipy.sparse.issparse(X) else X.shape[1]  # to float64, for each row
         return max(1024, BLOCK_ENTRIES // max(self.weights.shape[1], copied)), False
 
@@ -78,54 +80,68 @@ class LinearExpansion(Expansion):
 class SuppliedExpansion(Expansion):
     """For a precomputed kernel, or a function of the given vectors. `columns` picks the support vectors' values."""
 
-    def __init__(self, kernel: Kernel, vectors: Any, columns: Array | slice, weights: Any, intercepts: Array) -> None:
+    def __init__(
+        self, kernel: Kernel, vectors: Matrix, columns: Array | slice, weights: Matrix, intercepts: Array
+    ) -> None:
         super().__init__(weights, intercepts)
         self._function, self._vectors, self._columns = kernel.function, vectors, columns
 
-    def _sums(self, batch: Any, job: Job) -> Array:
+    def _sums(self, batch: Matrix, job: Job) -> Array:
         if not self.weights.shape[0]:
             return np.zeros((self.weights.shape[1], length(batch)))
         values = batch if self._function is None else ask(self._function, batch, self._vectors)
         return np.ascontiguousarray(self.weights.T @ values[:, self._columns].T)
 
 
+def scoring_space(kernel: Kernel, vectors: Matrix, weights: Matrix) -> Space:
+    """The vectors' layout and the form of the kernel's formula in which scores with these weights are accurate."""
+    space = Space.of(kernel, vectors, np.arange(vectors.shape[0]))
+    limit = SCORE_ERROR / max(1.0, abs(weights).sum(axis=0).max())
+    return Space(kernel, space.centred_rows, space.members, limit) if limit < CANCELLATION_LIMIT else space
+
+
 class TiledExpansion(Expansion):
-    def __init__(self, kernel: Kernel, vectors: Matrix, weights: Any, intercepts: Array) -> None:
+    def __init__(self, kernel: Kernel, vectors: Matrix, weights: Matrix, intercepts: Array) -> None:
         super().__init__(weights, intercepts)
-        space, sizes = Space.of(kernel, vectors, np.arange(vectors.shape[0])), abs(weights).T
-        if (limit := SCORE_ERROR / max(1.0, sizes.sum(axis=1).max())) < CANCELLATION_LIMIT:
-            space = Space(kernel, space.centred_rows, space.members, limit)
+        space, sizes = scoring_space(kernel, vectors, weights), abs(weights).T
         self._space = space
         self._packed: dict[Any, list[tuple[Packed, Weights]]] = {}
         parts = (space.additive, np.ones(vectors.shape[0]), space.multiplicative)
         self._error_terms = [float((sizes @ part).max()) * roundoff(np.float32) for part in parts]
         self._row_work = vectors.shape[0] * space.cost
 
-    def labels(self, X: Any, job: Job, decide: Decide) -> Array:
+    def labels(self, X: Matrix, job: Job, label: Finish, screen: Decide | None) -> Array:
         """Scores in float32 first, and again in float64 for the rows whose label their error bound leaves open."""
         space = self._space
         small = length(X) * self._row_work < thresholds.THREAD_WORK
-        if small or not space.allows_single or np.median(self._errors(space.rows)) > USEFUL_ERROR:
-            return super().labels(X, job, decide)
+        if (
+            small
+            or not screen
+            or not space.allows_single
+            or np.median(self._errors(space.rows)) > thresholds.USEFUL_FLOAT32_ERROR
+        ):
+            return self.scores(X, job, label)
 
         def screened(batch: Matrix) -> Array:
             rows = Rows(batch, space.rows.layout)
             with np.errstate(over="ignore", invalid="ignore"):
-                labels, room = decide(self._multiply(rows, np.float32, job) + self.intercepts)
+                labels, room = screen(self._multiply(rows, np.float32, job) + self.intercepts)
                 sure = (room > self._errors(rows)) & (room < np.inf)
             return np.where(sure, labels, -1)
 
         labels = self._batched(screened, X, job)
         if (unsure := np.flatnonzero(labels < 0)).size:
-            labels[unsure] = super().labels(X[unsure], job, decide)
+            labels[unsure] = self.scores(X[unsure], job, label)
         return labels
 
     def _errors(self, rows: Rows) -> Array:
-        additive, multiplicative = self._space.kernel.sensitivity(rows.norms, max(rows.terms, self._space.rows.terms))
+        additive, multiplicative = self._space.kernel.sensitivity(
+            rows.norms + 1e-20, max(rows.terms, self._space.rows.terms)
+        )
         own, mass, product = self._error_terms
-        return own + mass * additive + product * multiplicative
+        return own + mass * (additive + UNDERFLOW / roundoff(np.float32)) + product * multiplicative
 
-    def _sums(self, batch: Any, job: Job) -> Array:
+    def _sums(self, batch: Matrix, job: Job) -> Array:
         return self._multiply(Rows(batch, self._space.rows.layout), np.float64, job)
 
     def _multiply(self, rows: Rows, dtype: Any, job: Job) -> Array:
@@ -148,11 +164,11 @@ class TiledExpansion(Expansion):
             ]
         return self._packed[dtype]
 
-    def _plan(self, X: Any, job: Job) -> tuple[int, bool]:
+    def _plan(self, X: Matrix, job: Job) -> tuple[int, bool]:
         if (count := X.shape[0]) <= 64:
             return count, False
         values = job.afford(8 * 2**19, share=0.1) // 8
-        most = min(4096, SCORES_IN_CACHE // self.weights.shape[1], int(values / self._space.rows.stored))
+        most = min(4096, thresholds.SCORES_IN_CACHE // self.weights.shape[1], int(values / self._space.rows.stored))
         parallel = count * self._row_work > 16 * thresholds.THREAD_WORK
         if parallel:  # a few batches each, so that the threads end together
             most = min(most, count // (4 * job.workers.count) + 63)
@@ -160,7 +176,7 @@ class TiledExpansion(Expansion):
 
 
 def make_expansion(
-    kernel: Kernel, vectors: Any, columns: Array | slice, weights: Any, intercepts: Array, normals: Any
+    kernel: Kernel, vectors: Matrix, columns: Array | slice, weights: Matrix, intercepts: Array, normals: Matrix
 ) -> Expansion:
     if normals is not None:
         return LinearExpansion(normals.T, intercepts)

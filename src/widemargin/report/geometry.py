@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin.estimators.labels import known_labels
+from widemargin.kernels.sparse import canonical
 from widemargin.model.multiclass import Scheme
 from widemargin.report.style import COLOURS, INK, LITERAL, all_shown, axes, colour, legend, shown
 from widemargin.runtime.compiler import Array
@@ -45,6 +46,7 @@ def boundary(model: Any, X: Any, y: Any, *, slacks: bool = True, ax: Axes | None
     matplotlib.axes.Axes
     """
     check_is_fitted(model)
+    X = canonical(X) if scipy.sparse.issparse(X) else X
     points = check_array(X.toarray() if scipy.sparse.issparse(X) and X.shape[1] == 2 else X, accept_sparse=True)
     if points.shape[1] != 2:
         raise ValueError(f"A boundary is drawn for two features, and X has {points.shape[1]}. Fit a model on two.")

@@ -23,5 +23,9 @@ class IndefiniteKernelWarning(UserWarning):
     """The kernel is not positive semidefinite, so the optimum found is only local."""
 
 
+class DegenerateModelWarning(UserWarning):
+    """The optimum was found, but is of no use: it is constant, or rounding noise, or flags far too few outliers."""
+
+
 class OneClassLeftError(ValueError):
     """The weights leave a classifier only one class."""

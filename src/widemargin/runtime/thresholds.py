@@ -67,8 +67,20 @@ PARALLEL_TASK_WORK = 2**22  # The same for a mean task's rows² x cost, in the o
 
 # Prediction
 
+# So many scores of a batch stay in the second-level cache.
+SCORES_IN_CACHE = 2**17
+# With a larger bound on float32's error in a score, too many rows would need scoring again in float64.
+USEFUL_FLOAT32_ERROR = 0.4
+
 
 # Searches and calibration
+
+# Once so many rows have held-out scores, and so many of each class, more folds hardly change a sigmoid.
+CALIBRATION_ROWS, CALIBRATION_CLASS = 2000, 250
+# From so many rows, a score on one fold is steady enough to drop the hopeless cells of a search.
+RACING_ROWS = 2000
+# A search holds this many held-out scores at once.
+SCORES_AT_ONCE = 2**22
 
 
 # Clusters and GPUs

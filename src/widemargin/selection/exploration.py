@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from widemargin.runtime import thresholds
 from widemargin.selection.search import Cell, Search
 
 STRIDE = 4.0
@@ -38,7 +39,7 @@ class Axis:
         return [near for near in (value / ratio, value, value * ratio) if self.values[0] <= near <= self.values[-1]]
 
 
-def explore(search: Search, axes: tuple[Axis, Axis, Axis], rows: int, out_of_time: Callable[[], bool]) -> None:
+def explore(search: Search, axes: Sequence[Axis], rows: int, out_of_time: Callable[[], bool]) -> None:
     """Run the seeds, which are all the cells if every axis is given. Then spread out from the best cells.
 
     Scores on few rows are noisy and cheap, so more cells are followed. A cell on an edge of what has been tried
@@ -52,25 +53,30 @@ def explore(search: Search, axes: tuple[Axis, Axis, Axis], rows: int, out_of_tim
     def neighbours(cells: Iterable[Cell], ratio: float) -> list[Cell]:
         found = set()
         for cell in cells:
-            gammas, epsilons, Cs = (axis.near(value, ratio) for axis, value in zip(axes, cell, strict=True))
+            gammas, epsilons, nus, Cs = (axis.near(value, ratio) for axis, value in zip(axes, cell, strict=True))
             # The good cells form a ridge along which C falls as gamma rises: follow it, and cross it.
             steps = [(gamma, C) for gamma in gammas for C in Cs if (gamma - cell.gamma) * (C - cell.C) <= 0]
-            found |= {Cell(gamma, cell.epsilon, C) for gamma, C in steps}
-            found |= {cell._replace(epsilon=epsilon) for epsilon in epsilons if ratio == STRIDE}
+            found |= {cell._replace(gamma=gamma, C=C) for gamma, C in steps}
+            if ratio == STRIDE:
+                found |= {
+                    *(cell._replace(epsilon=epsilon) for epsilon in epsilons),
+                    *(cell._replace(nu=nu) for nu in nus),
+                }
         return sorted(found - search.results.keys())
 
     def race(cells: list[Cell]) -> None:
         """On many rows one fold shows which cells are hopeless."""
-        if rows < 2000 or len(every_fold) < 2:
+        if rows < thresholds.RACING_ROWS or len(every_fold) < 2:
             return search.evaluate(cells, every_fold)
         search.evaluate(cells, [0])
-        firsts = np.array([result[0] for result in search.results.values()])
-        if search.best is None:
-            cells.sort(key=lambda cell: np.nan_to_num(search.results[cell][0], nan=-np.inf))
+        cells = sorted(cells, key=lambda cell: np.nan_to_num(search.results[cell][0], nan=-np.inf))
+        while search.best is None and cells:
             search.evaluate([cells.pop()], every_fold[1:])
-        if search.best is not None and not np.isnan(firsts).all():
+        if search.best is not None:
             results = search.results[search.best]
-            floor = results[0] - results.std(ddof=1)  # the folds' spread overstates the noise between cells on one
+            floor = results[0] - results.std(
+                ddof=1
+            )  # The folds' spread overstates the noise between cells on one fold.
             search.drop([cell for cell in cells if not search.results[cell][0] >= floor])
             search.evaluate([cell for cell in cells if search.results[cell][0] >= floor], every_fold[1:])
         return None

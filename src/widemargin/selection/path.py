@@ -1,16 +1,22 @@
 """How a model changes along C."""
 
+import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 
+from widemargin.estimators.base import Estimator
 from widemargin.estimators.parameters import PARAMETERS, InvalidParameterError
 from widemargin.estimators.validation import checked_weights
+from widemargin.kernels.packing import Matrix
+from widemargin.kernels.sparse import canonical
 from widemargin.kernels.supplied import length, take
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import DegenerateModelWarning
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,14 @@ class RegularizationPath:
 
 
 def regularization_path(
-    estimator: Any, X: Any, y: Any, Cs: Any = None, cv: Any = 5, *, sample_weight: Any = None, groups: Any = None
+    estimator: Estimator,
+    X: Matrix,
+    y: ArrayLike,
+    Cs: ArrayLike | None = None,
+    cv: object = 5,
+    *,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> RegularizationPath:
     """Fit along C, each fit starting from the last, on all the rows and on each fold.
 
@@ -50,9 +63,9 @@ def regularization_path(
         raise InvalidParameterError(f"Cs must be {rule.kind}. Got {Cs!r} instead.")
     Cs = np.logspace(-3, 3, 13) if Cs is None else np.unique(np.asarray(Cs, float))
     y, weights, everyone = np.asarray(y), checked_weights(sample_weight, length(X)), np.arange(length(X))
-    X = X.tocsr() if hasattr(X, "tocsr") else X
+    X = canonical(X) if scipy.sparse.issparse(X) else X
 
-    def error(model: Any, rows: Array) -> float:
+    def error(model: Estimator, rows: Array) -> float:
         predicted = model.predict(take(X, rows))
         misses = (
             predicted != y[rows].ravel()
@@ -61,15 +74,16 @@ def regularization_path(
         )
         return float(np.average(misses.reshape(rows.size, -1).mean(axis=1), weights=weights[rows]))
 
-    def climb(train: Array, test: Array) -> Array:
+    def follow(train: Array, test: Array) -> Array:
         model, its_weights = (
             clone(estimator).set_params(warm_start=True),
             weights * np.bincount(train, minlength=len(y)),
         )
         fits = (model.set_params(C=C).fit(X, y, its_weights) for C in Cs)
-        return np.array([(fit.margin_.min(), np.sum(fit.n_support_), error(fit, test)) for fit in fits])
+        with warnings.catch_warnings(action="ignore", category=DegenerateModelWarning):  # A path starts from constant.
+            return np.array([(fit.margin_.min(), np.sum(fit.n_support_), error(fit, test)) for fit in fits])
 
-    whole = climb(everyone, everyone)
+    whole = follow(everyone, everyone)
     splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups)
-    held_out = np.mean([climb(everyone[train], everyone[test])[:, 2] for train, test in splits], axis=0)
+    held_out = np.mean([follow(everyone[train], everyone[test])[:, 2] for train, test in splits], axis=0)
     return RegularizationPath(Cs, whole[:, 0], whole[:, 1].astype(int), whole[:, 2], held_out)

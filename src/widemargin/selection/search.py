@@ -1,135 +1,94 @@
-"""Cross-validation over a grid, sharing what the fits have in common.
-
-For one gamma, a task's kernel values serve all its folds and values of C: a fold is the same rows with some
-weights at zero. Each fold climbs through C from its own last solution, so no held-out row ever touches it.
-One pass over the kernel then scores the held-out rows for every C and class pair at once.
-"""
+"""The one search: fit cells of parameters on folds, judge each on its held-out rows, and keep the best."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from widemargin.kernels.gram import Gram
-from widemargin.kernels.kernel import Kernel
-from widemargin.kernels.supplied import take
-from widemargin.model.expansion import make_expansion
-from widemargin.runtime import thresholds
+from widemargin.model.base import Model
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.job import Stop
-from widemargin.training.batches import paths_in_bulk
-from widemargin.training.calibration import Calibration
-from widemargin.training.dataset import Dataset
-from widemargin.training.formulations import Formulation, Task
-from widemargin.training.machine import Machine, stack_normals
-from widemargin.training.trainer import Trainer
-
-LENIENCY = 20  # times tol. The bound takes every rounding at its worst: real errors are about a hundredth of it
-SCORES_AT_ONCE = 2**22
+from widemargin.training.machine import Machine
+from widemargin.training.plan import Plan
 
 
 class Cell(NamedTuple):
-    """Sorted cells form *lines*: runs that differ only in C, which rises."""
+    """One choice of parameters. Sorted cells form *lines*, which are runs that differ only in C."""
 
     gamma: float
     epsilon: float
+    nu: float
     C: float
 
-    def simplicity(self) -> tuple[float, float, float]:
-        return -self.C, -self.gamma, self.epsilon
+    def simplicity(self) -> tuple[float, ...]:
+        return -self.C, self.nu, -self.gamma, self.epsilon
 
 
-@dataclass(frozen=True)
-class Fold:
-    dataset: Dataset  # with no weight on the held-out rows
-    planned: Sequence[Task | Machine]
+class Fold(NamedTuple):
+    plan: Plan  # It has every row, with no weight on those that are not trained on.
     held_out: Array
 
 
-Judge = Callable[[Cell, int, list[Machine], Array], float]
-"""(cell, fold, its machines, the held-out rows' scores as problems by rows) -> how good that is."""
+class Trial(NamedTuple):
+    """One cell's fit on one fold: the solutions to its problems, or a whole model."""
+
+    seconds: float
+    is_imprecise: bool
+    machines: Sequence[Machine] = ()
+    model: Model | None = None
 
 
-@dataclass(frozen=True)
-class Climb:
-    """One problem along one line, in some folds. It holds no data, so it is cheap to send to a cluster."""
+Trials = Mapping[tuple[Cell, int], Trial]
+"""By cell and fold."""
 
-    line: dict[Cell, Formulation]
-    tasks: dict[int, Task | Machine]  # by fold
-    starts: dict[int, Machine | None]
-    calibrate: Calibration | None
+Judge = Callable[[Cell, int, Array, Callable[[], Model]], float]
+"""(cell, fold, its held-out scores as problems by rows, a function that gives the model) -> how good that is."""
 
-    def __call__(self, trainer: Trainer) -> list[tuple[Cell, int, Machine]]:
-        gram, found, chains = None, [], self._in_bulk(trainer)
-        for fold, task in self.tasks.items():
-            if isinstance(task, Machine):
-                found += [(cell, fold, task) for cell in self.line]
-                continue
-            done = [trainer.finished(machine, task) for machine in chains.get(fold, [])]
-            found += [(cell, fold, machine) for cell, machine in zip(self.line, done, strict=False)]
-            if cells := list(self.line)[len(done) :]:
-                gram, start = (
-                    gram or trainer.gram.cached(task.rows, reused=True),
-                    done[-1] if done else self.starts[fold],
-                )
-                found += [(cell, fold, machine) for cell, machine in self._climb(trainer, gram, task, cells, start)]
-        return found
 
-    def _in_bulk(self, trainer: Trainer) -> dict[int, list[Machine]]:
-        """If the problem is small, each fold's machines for the first cells of the line, or all of them."""
-        tasks = {fold: task for fold, task in self.tasks.items() if isinstance(task, Task)}
-        Cs = [cell.C for cell, formulation in self.line.items() if trainer.takes_batches(formulation)]
-        if not tasks or not Cs or self.calibrate or trainer.job.out_of_time():
-            return {}
-        chains = paths_in_bulk(trainer.gram, [*tasks.values()], Cs, trainer.tolerance, trainer.job)
-        return dict(zip(tasks, chains, strict=False))
+class Fitter(ABC):
+    """A way to fit cells on folds."""
 
-    def _climb(
-        self, trainer: Trainer, gram: Gram, task: Task, cells: list[Cell], start: Machine | None
-    ) -> Iterator[tuple[Cell, Machine]]:
-        solver, machine = None, None
-        for cell in cells:
-            formulation = self.line[cell]
-            if trainer.job.out_of_time():
-                return
-            if machine and solver and not self.calibrate and solver.is_interior():
-                machine = replace(machine, bound=cell.C, seconds=0.0)  # no bound binds, so a larger C changes nothing
-                yield cell, machine
-                continue
-            began = time.monotonic()
-            if solver is None:
-                guess = formulation.start(start.on(task.members), start.bound) if start else None
-                solver = trainer.solver(formulation, task, gram, is_root=False).start(guess)
-                solver.allowed_error = LENIENCY * trainer.tolerance * formulation.unit(task, gram)
-            else:
-                solver = solver.branch(formulation.problem(task, gram))
-            machine = trainer.machine(task, formulation.fit(task, solver, trainer.tolerance), self.calibrate, began)
-            if machine.stop is not Stop.MAX_TIME:
-                yield cell, machine
+    def __init__(self, folds: Sequence[Fold]) -> None:
+        self.folds = folds
+        self.failures: list[ValueError] = []  # why some cells have no model, as when a nu is infeasible
+
+    @abstractmethod
+    def fit(self, lines: Sequence[list[Cell]], folds: Sequence[int], best: Trials) -> Trials:
+        """The trials that succeed in the time allowed. They may start from those of the best cell so far."""
+
+    @abstractmethod
+    def scores(self, cell: Cell, fold: int, trials: Sequence[Trial]) -> Iterator[Array]:
+        """The held-out scores, as problems by rows, of each of some trials on this cell's line."""
+
+    @abstractmethod
+    def model(self, cell: Cell, fold: int, trial: Trial) -> Model: ...
+
+    def for_each(self, function: Callable[[list[Cell], int], None], units: list[tuple[list[Cell], int]]) -> None:
+        """Call a function on lines and folds, side by side where that is safe."""
+        for unit in units:
+            function(*unit)
 
 
 @dataclass
 class Search:
-    X: Any
-    folds: list[Fold]
-    trainer: Callable[[float], Trainer]  # for a gamma
-    kernel: Callable[[float], Kernel]
-    formulation: Callable[[Cell], Formulation]
+    fitter: Fitter
     judge: Judge
-    calibrate: Calibration | None = None
-    results: dict[Cell, Array] = field(default_factory=dict)  # by fold; NaN where not run
+    results: dict[Cell, Array] = field(default_factory=dict)  # by fold; NaN where there is no score
     seconds: dict[Cell, Array] = field(default_factory=dict)
     best: Cell | None = None
-    worst_violation: float = 0.0
-    _machines: dict[Cell, dict[int, list[Machine]]] = field(default_factory=dict)  # of the best, and unfinished cells
+    is_imprecise: bool = False  # whether float64 fell short in some trial
+    _trials: dict[Cell, dict[int, Trial]] = field(default_factory=dict)  # of the best cell, and the unfinished ones
+
+    @property
+    def folds(self) -> Sequence[Fold]:
+        return self.fitter.folds
 
     def mean(self, cell: Cell) -> float:
-        """The cell's score; minus infinity unless all its folds were run."""
+        """The cell's score, or minus infinity unless every fold gave it one."""
         mean = float(self.results[cell].mean())
         return -math.inf if math.isnan(mean) else mean
 
@@ -137,88 +96,40 @@ class Search:
         return float(f"{self.mean(cell):.12g}"), *cell.simplicity()
 
     def evaluate(self, cells: Sequence[Cell], folds: Sequence[int]) -> None:
-        lines = [list(line) for _, line in groupby(sorted(cells), lambda cell: cell[:2])]
-        # Many tasks keep the threads busy on one line, and all the lines' solutions at once would be large.
-        for batch in [[line] for line in lines] if len(self.folds[0].planned) > 2 else [lines]:
-            self._evaluate(batch, folds)
-
-    def held_out_scores(self, cell: Cell) -> Iterator[Array]:
-        """For the best cell, each fold's scores, as problems by held-out rows."""
-        for index in range(len(self.folds)):
-            yield self._scores(cell.gamma, index, self._machines[cell][index])
-
-    def _evaluate(self, lines: list[list[Cell]], folds: Sequence[int]) -> None:
-        if not lines:
-            return
-        trainers = {gamma: self.trainer(gamma) for gamma in {line[0].gamma for line in lines}}
-        job, problems = trainers[lines[0][0].gamma].job, range(len(self.folds[0].planned))
-        found: dict[tuple[Cell, int, int], Machine] = {}
-
-        def plan(line: list[Cell], problem: int, its_folds: Sequence[int]) -> Climb:
-            tasks = {fold: self.folds[fold].planned[problem] for fold in its_folds}
-            starts = {fold: self._neighbour(line[0], fold, problem) for fold in its_folds}
-            return Climb({cell: self.formulation(cell) for cell in line}, tasks, starts, self.calibrate)
-
-        def judge(unit: tuple[list[Cell], int]) -> None:
-            line, fold = unit
-            line = [cell for cell in line if all((cell, fold, problem) in found for problem in problems)]
-            step = max(1, SCORES_AT_ONCE // (len(problems) * self.folds[fold].held_out.size))
-            for first in range(0, len(line), step):
-                models = [[found[cell, fold, problem] for problem in problems] for cell in line[first : first + step]]
-                scores = self._scores(line[0].gamma, fold, [machine for model in models for machine in model])
-                for cell, model, its_scores in zip(line[first:], models, np.split(scores, len(models)), strict=False):
-                    self.results[cell][fold] = self.judge(cell, fold, model, its_scores)
-                    self.seconds[cell][fold] = sum(machine.seconds for machine in model)
-                    self._machines[cell][fold] = model
-
-        for cell in (cell for line in lines for cell in line):
+        for cell in cells:
             self.results.setdefault(cell, np.full(len(self.folds), np.nan))
             self.seconds.setdefault(cell, np.full(len(self.folds), np.nan))
-            self._machines.setdefault(cell, {})
-        rows = max((task.rows for task in self.folds[0].planned if isinstance(task, Task)), key=len)
-        trainer = trainers[lines[0][0].gamma]
-        groups = (
-            [folds]
-            if rows.size <= thresholds.TINY_ROWS or trainer.gram.caches(rows, reused=True)
-            else [[fold] for fold in folds]
-        )
-        units = [(line, problem, group) for line in reversed(lines) for problem in problems for group in groups]
-        job.expect(len(units))
-        climbs = trainer.run([(trainers[unit[0][0].gamma], plan(*unit)) for unit in units])
-        for (_, problem, _), climb in zip(units, climbs, strict=True):
-            found.update({(cell, fold, problem): machine for cell, fold, machine in climb})
-        trainer.map(judge, [(line, fold) for line in lines for fold in folds])
-        self.worst_violation = max([self.worst_violation, *(machine.violation for machine in found.values())])
-        self._keep_best()
-
-    def _keep_best(self) -> None:
-        finished = [cell for cell, machines in self._machines.items() if len(machines) == len(self.folds)]
-        self.best = max(finished, key=self.rank, default=None)
-        self.drop([cell for cell in finished if cell != self.best])
+            self._trials.setdefault(cell, {})
+        lines = [list(line) for _, line in groupby(sorted(cells), lambda cell: cell[:-1])]
+        # Many problems keep the threads busy on one line, and all the lines' solutions at once would be large.
+        for batch in [[line] for line in lines] if len(self.folds[0].plan.problems) > 2 or not lines else [lines]:
+            self._evaluate(batch, folds)
 
     def drop(self, cells: Sequence[Cell]) -> None:
+        """Forget the fits of cells that will not be finished."""
         for cell in cells:
-            self._machines.pop(cell, None)
+            self._trials.pop(cell, None)
 
-    def _neighbour(self, cell: Cell, fold: int, problem: int) -> Machine | None:
-        """The same fold's solution in the best cell, if that is near enough to start from."""
-        best = self.best
-        near = best and best.gamma == cell.gamma and 1 / 5 < best.C / cell.C < 5
-        return self._machines[best][fold][problem] if best and near else None
+    def held_out_scores(self) -> list[Array]:
+        """The best cell's scores in each fold, as problems by held-out rows."""
+        if (best := self.best) is None:
+            return []
+        return [next(self.fitter.scores(best, fold, [trial])) for fold, trial in sorted(self._trials[best].items())]
 
-    def _scores(self, gamma: float, fold: int, machines: list[Machine]) -> Array:
-        kernel, dataset = self.kernel(gamma), self.folds[fold].dataset
-        members = np.concatenate([machine.members for machine in machines])
-        used = np.bincount(members, minlength=dataset.rows.size) > 0
-        starts = np.cumsum([0, *(machine.members.size for machine in machines)])
-        entries = (
-            np.concatenate([machine.coefficients for machine in machines]),
-            (np.cumsum(used) - 1)[members],
-            starts,
+    def _evaluate(self, lines: list[list[Cell]], folds: Sequence[int]) -> None:
+        fitter, best = self.fitter, self.best
+        trials = fitter.fit(
+            lines, folds, {(best, at): trial for at, trial in self._trials[best].items()} if best else {}
         )
-        weights = scipy.sparse.csc_array(entries, (int(used.sum()), len(machines))).tocsr()
-        support, intercepts = dataset.rows[used], np.array([machine.intercept for machine in machines])
-        normals = stack_normals(machines, self.X) if kernel.name == "linear" else None
-        vectors, columns = (None, support) if kernel.name == "precomputed" else (take(self.X, support), slice(None))
-        expansion = make_expansion(kernel, vectors, columns, weights, intercepts, normals)
-        return expansion.scores(take(self.X, self.folds[fold].held_out), self.trainer(gamma).job, np.transpose).T
+
+        def judge(line: list[Cell], fold: int) -> None:
+            done = {cell: trials[cell, fold] for cell in line if (cell, fold) in trials}
+            for (cell, trial), scores in zip(done.items(), fitter.scores(line[0], fold, [*done.values()]), strict=True):
+                self.results[cell][fold] = self.judge(cell, fold, scores, partial(fitter.model, cell, fold, trial))
+                self.seconds[cell][fold], self._trials[cell][fold] = trial.seconds, trial
+
+        fitter.for_each(judge, [(line, fold) for line in lines for fold in folds])
+        self.is_imprecise |= any(trial.is_imprecise for trial in trials.values())
+        finished = [cell for cell, by_fold in self._trials.items() if len(by_fold) == len(self.folds)]
+        self.best = max((cell for cell in finished if self.mean(cell) > -math.inf), key=self.rank, default=None)
+        self.drop([cell for cell in finished if cell != self.best])

@@ -1,6 +1,5 @@
-"""A model as JSON plus arrays. Only the classes named here can be rebuilt, and only from data."""
+"""Records and their values as JSON plus arrays. Decoding gives only data, and scikit-learn's splitters."""
 
-import dataclasses
 import math
 from importlib import import_module
 from typing import Any
@@ -8,39 +7,33 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from widemargin.estimators.validation import canonical
+from widemargin.kernels.sparse import canonical
 from widemargin.runtime.compiler import Array
+from widemargin.storage.schema import default_parameters, fields_of, is_record
 
-# The name in the file -> the module that has the class today. These names, and the attributes of their
-# instances, are the file format: to rename one, raise the version and add a migration in `model_file`.
-CLASSES = {
-    "Kernel": "widemargin.kernels.kernel",
-    "Scheme": "widemargin.model.multiclass",
-    "ListedScheme": "widemargin.interop.libsvm.order",
-    **dict.fromkeys(("SVC", "NuSVC", "MaxMarginClassifier"), "widemargin.estimators.svc"),
-    **dict.fromkeys(("SVR", "NuSVR"), "widemargin.estimators.svr"),
-    **dict.fromkeys(("SVCCV", "SVRCV"), "widemargin.selection.cv"),
-    "AutoSVM": "widemargin.auto.estimator",
-    "SparseScaler": "widemargin.tables.sparse_scaling",
-    **dict.fromkeys(("TablePreprocessor", "NumberColumn", "CategoryColumn"), "widemargin.tables.preprocessing"),
-    **dict.fromkeys(("LinearSVC", "LinearSVR"), "widemargin.estimators.linear"),
-    "OneClassSVM": "widemargin.estimators.novelty",
-}
-SPLITTERS = "sklearn.model_selection"
-_SPLITTER_NAMES = ("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit", "ShuffleSplit")
-CLASSES |= dict.fromkeys((*_SPLITTER_NAMES, "StratifiedShuffleSplit", "LeaveOneOut", "LeaveOneGroupOut"), SPLITTERS)
-CLASSES |= dict.fromkeys(("GroupShuffleSplit", "PredefinedSplit", "LeavePOut", "LeavePGroupsOut"), SPLITTERS)
+Json = Any
+
+SPLITTERS = (
+    *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit", "PredefinedSplit"),
+    *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit"),
+    *("LeaveOneOut", "LeaveOneGroupOut", "LeavePOut", "LeavePGroupsOut"),
+)
 
 
-def _class(name: str) -> Any:
-    return getattr(import_module(CLASSES[name]), name)
+def splitter_class(name: str) -> type:
+    if name not in SPLITTERS:
+        raise ValueError(f"it holds a {name!r}, which this release does not know")
+    return getattr(import_module("sklearn.model_selection"), name)  # type: ignore[no-any-return]
 
 
-def encode(value: Any, arrays: list[Array], place: str = "the model") -> Any:
+def encode(value: object, arrays: list[Array], place: str = "the model") -> Json:
     """The value as JSON, in which anything but a scalar or a list is {kind: content}. Its arrays join `arrays`."""
 
-    def each(values: Any) -> list[Any]:
+    def each(values: Any) -> list[Json]:
         return [encode(item, arrays, place) for item in values]
+
+    def named(fields: dict[str, object]) -> Json:
+        return {key: encode(item, arrays, f"its {key}") for key, item in fields.items()}
 
     match value:
         case np.generic() if value.dtype.kind in "biufU":
@@ -67,24 +60,27 @@ def encode(value: Any, arrays: list[Array], place: str = "the model") -> Any:
         case np.random.RandomState():
             return {"random": each(value.get_state())}
     name = type(value).__name__
-    if name not in CLASSES or type(value) is not _class(name):
+    if name in SPLITTERS and type(value) is splitter_class(name):
+        parameters = {key: getattr(value, key) for key in default_parameters(type(value))}
+        return {"splitter": [name, {"fields": named(parameters)}]}
+    if not is_record(value):
         raise TypeError(f"A model file holds only data, and {place} is {value!r}. Use pickle for such a model.")
-    if dataclasses.is_dataclass(value):
-        state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    else:
-        state = {key: item for key, item in (value.__getstate__() or {}).items() if key != "_sklearn_version"}
-    return {name: {key: encode(item, arrays, f"its {key}") for key, item in state.items()}}
+    fields = fields_of(value)
+    groups = {group: fields.pop(group, {}) for group in ("parameters", "extras")}
+    groups["extras"] = {key: item for key, item in groups["extras"].items() if not key.startswith("_")}
+    return {name: {group: {"fields": named(items)} for group, items in groups.items() if items} | named(fields)}
 
 
-def decode(node: Any, arrays: list[Array]) -> Any:
-    """The inverse of `encode`. A node that it could not have written raises some exception."""
+def decode(node: Json, arrays: list[Array]) -> Any:
+    """The values that `encode` wrote, with each record as {name: {key: value}}. Any other node raises an exception."""
     if isinstance(node, list):
         return [decode(item, arrays) for item in node]
     if not isinstance(node, dict):
         return node
     ((kind, content),) = node.items()
-    if kind in CLASSES:
-        return _rebuild(_class(kind), {key: decode(item, arrays) for key, item in content.items()})
+    if kind == "fields" or (kind[:1].isupper() and isinstance(content, dict)):
+        fields = {key: decode(item, arrays) for key, item in content.items()}
+        return fields if kind == "fields" else {kind: fields}
     content = decode(content, arrays)
     match kind:
         case "float":
@@ -105,17 +101,6 @@ def decode(node: Any, arrays: list[Array]) -> Any:
             generator = np.random.RandomState()
             generator.set_state(tuple(content))
             return generator
+        case "splitter":
+            return splitter_class(content[0])(**content[1])
     raise ValueError(f"it holds a {kind!r}, which this release does not know")
-
-
-def _rebuild(owner: Any, state: dict[str, Any]) -> Any:
-    if dataclasses.is_dataclass(owner):
-        return owner(**state)  # type: ignore[operator]
-    if not hasattr(owner, "_check_state"):
-        instance = owner.__new__(owner)
-        vars(instance).update(state)
-        return instance
-    estimator = owner()  # so that a parameter added since the file was written has its default
-    vars(estimator).update(state)
-    estimator._check_state()
-    return estimator

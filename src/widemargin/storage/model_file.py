@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import FileFormatError
 from widemargin.runtime.text import printable
 from widemargin.storage.atomic import replacing
 from widemargin.storage.encoding import decode, encode
+from widemargin.storage.migration import from_version_1
+from widemargin.storage.schema import VERSION, Stored, build
 
-VERSION = 1
 INDEX = "model.json"
 DIGEST_BYTES = 64
 
@@ -32,7 +32,7 @@ class _Hashing(io.RawIOBase):
         return self.file.write(data)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Stored, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to a file. An existing file is replaced only once the new one is whole.
 
     Raises
@@ -40,6 +40,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     TypeError
         If the model holds something other than data, such as a callable kernel.
     """
+    from sklearn.utils.validation import check_is_fitted
+
     check_is_fitted(model)
     arrays: list[Array] = []
     index = {"format": "widemargin", "version": VERSION, "model": encode(model, arrays), "arrays": len(arrays)}
@@ -85,8 +87,9 @@ def _parse(content: bytes) -> Any:
     if index["version"] > VERSION:
         raise ValueError(f"its format is version {index['version']}, and this release reads up to {VERSION}. Upgrade.")
     arrays = [_array(archive, number, len(content)) for number in range(index["arrays"])]
-    model = decode(index["model"], _Unshared(arrays))
-    check_is_fitted(model)
+    node = decode(index["model"], _Unshared(arrays))
+    if not isinstance(model := build(from_version_1(node) if index["version"] == 1 else node), Stored):
+        raise ValueError("it holds no estimator")
     return model
 
 

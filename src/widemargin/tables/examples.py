@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from widemargin.estimators.validation import canonical, check_targets
+from widemargin.estimators.validation import check_targets
+from widemargin.kernels.sparse import canonical
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import quoted
 from widemargin.tables import TaskName
@@ -72,7 +73,7 @@ def gather_examples(
     if issparse(X):
         if len(choices.drop) or len(choices.keep) or choices.kinds:
             raise ValueError("drop, keep and categorical name the columns of a table, and a sparse matrix has none.")
-        table = canonical(csr_matrix(check_array(X, "csr", dtype=float, ensure_all_finite="allow-nan", input_name="X")))
+        table = csr_matrix(check_array(canonical(X), "csr", dtype=float, ensure_all_finite="allow-nan", input_name="X"))
         names: list[str] = []
         kinds: dict[str, Kind] = {}
         set_aside: dict[str, str] = {}

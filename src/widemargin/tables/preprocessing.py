@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.model.checks import check_numbers, demand
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
+from widemargin.storage.schema import Stored
 from widemargin.tables.clipping import clip_bounds, clipped
 from widemargin.tables.frames import TableLike, as_frame, spelling_keys, typed
 from widemargin.tables.values import Kind
@@ -75,7 +77,7 @@ def category_keys(cells: pl.Series, exact: bool) -> pl.Series:
     return (cells.cast(pl.String) if exact else spelling_keys(cells)).fill_null("")
 
 
-class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class TablePreprocessor(Stored, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Impute and scale numbers and dates, and one-hot encode categories, in a pandas or Polars frame.
 
     Columns are matched by name. Text that spells numbers or dates is read as such, unless its type is categorical.
@@ -182,6 +184,20 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The name of each feature: its column's, followed for a category by = and the category."""
         return np.array([name for column in self.columns_ for name in column.features], object)
+
+    def _check_loaded(self) -> None:
+        demand({column.name for column in self.columns_} <= set(self.feature_names_in_), "columns")
+        for column in self.columns_:
+            texts = [column.name]
+            if isinstance(column, CategoryColumn):
+                texts += column.categories + column.spellings
+                demand(len(set(column.categories)) == len(column.categories), "categories")
+            else:
+                check_numbers(np.array([column.fill - column.centre + column.spread], float), (1,), "scaling")
+                demand(column.spread > 0 and float(column.low) <= float(column.high), "scaling")
+            is_category = isinstance(column, CategoryColumn)
+            demand(column.kind in get_args(Kind) and is_category == (column.kind == "category"), "kind")
+            demand(all(type(text) is str for text in texts), "columns")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

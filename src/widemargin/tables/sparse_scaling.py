@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, issparse
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import assert_all_finite
 from sklearn.utils.sparsefuncs import min_max_axis
 
+from widemargin.kernels.sparse import canonical
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.runtime.robust import WILD_FACTOR
@@ -37,7 +38,7 @@ class SparseScaler:
 
     def transform(self, X: csr_matrix) -> csr_matrix:
         """The scaled rows. Features past those of training stay as they are."""
-        X = csr_matrix(X, dtype=np.float64, copy=True)
+        X = csr_matrix(canonical(X) if issparse(X) else X, dtype=np.float64, copy=True)
         if self.bounds is not None:
             X = _clipped(X, *self.bounds)
         known = X.indices < len(self.spreads)

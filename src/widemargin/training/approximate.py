@@ -68,7 +68,7 @@ def train_on_landmarks(
             gap=fit.gap,
             steps=fit.steps,
             stop=fit.stop,
-            held_out=linear.held_out(loss, fit, task.targets[None], seed)[0] if calibrated else None,
+            row_scores=linear.held_out(loss, fit, task.targets[None], seed)[0] if calibrated else None,
         )
 
     with serial_blas():

@@ -60,7 +60,7 @@ class Batch:
                 own = slice(*ends)
                 scores = self._targets[own] - self._gradient[:, own] + self._reports[:, index, MULTIPLIER, None]
                 held_out = scores[1 + folds[own], np.arange(scores.shape[1])]
-                machine.held_out = np.where(folds[own] < 0, np.nan, held_out)
+                machine.row_scores = np.where(folds[own] < 0, np.nan, held_out)
         return machines
 
     def fit_paths(self, weights: Sequence[Array], Cs: Sequence[float], tolerance: float) -> list[list[Machine]]:

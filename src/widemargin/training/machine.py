@@ -25,7 +25,7 @@ class Machine:
     gap: float = 0.0
     steps: int = 0
     stop: Stop = Stop.CONVERGED
-    held_out: Array | None = None  # for calibration: each of the task's rows' cross-validated score, or NaN
+    row_scores: Array | None = None  # on request, a score for each of the task's rows, such as its held-out one
     seconds: float = 0.0
     normal: Any = None  # with the linear kernel, w as one row
 

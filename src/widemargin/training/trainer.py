@@ -26,7 +26,7 @@ from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.threads import serial_blas
 from widemargin.training.batches import Batch
 from widemargin.training.budget import BudgetTooSmallError
-from widemargin.training.calibration import Calibration
+from widemargin.training.calibration import Calibration, ScoreRows
 from widemargin.training.formulations import Fit, Formulation, NuMargin, SoftMargin, Task
 from widemargin.training.machine import Machine, margin_of
 from widemargin.training.pairs import Pairs
@@ -68,7 +68,7 @@ class Trainer:
         formulation: Formulation,
         tasks: Sequence[Task],
         earlier: Earlier | None = None,
-        calibrate: Calibration | None = None,
+        calibrate: ScoreRows | None = None,
     ) -> list[Machine]:
         formulation.check(tasks)
         self.job.expect(len(tasks))
@@ -104,7 +104,7 @@ class Trainer:
         return isinstance(formulation, SoftMargin) and formulation.C < math.inf == self.most_steps
 
     def _in_bulk(
-        self, formulation: Formulation, tasks: Sequence[Task], earlier: Earlier | None, calibrate: Calibration | None
+        self, formulation: Formulation, tasks: Sequence[Task], earlier: Earlier | None, calibrate: ScoreRows | None
     ) -> dict[int, Machine]:
         """The class pairs that are small, and soon solved."""
         nu = formulation if isinstance(formulation, NuMargin) and self.most_steps == math.inf else None
@@ -123,7 +123,11 @@ class Trainer:
             if nu:
                 return batch.fit_nu([nu.half(tasks[index]) for index in indices], self.tolerance, start)
             given = (formulation.bound(), self.tolerance, start)
-            return batch.fit_calibrated(*given, calibrate.seed) if calibrate else batch.fit(*given)
+            return (
+                batch.fit_calibrated(*given, calibrate.seed)
+                if isinstance(calibrate, Calibration)
+                else batch.fit(*given)
+            )
 
         run = partial(self.map, parallel=entries * self.gram.cost > thresholds.PARALLEL_BATCH_WORK)
         solved = Pairs(self.gram, tasks, self.job, reused=bool(calibrate)).solve(solve, run)
@@ -158,7 +162,7 @@ class Trainer:
         solver.is_root = is_root
         return solver
 
-    def machine(self, task: Task, fit: Fit, calibrate: Calibration | None, began: float) -> Machine:
+    def machine(self, task: Task, fit: Fit, calibrate: ScoreRows | None, began: float) -> Machine:
         solution = fit.solution
         if solution.is_useless:
             raise PrecisionError(
@@ -179,7 +183,7 @@ class Trainer:
             gap=scale**2 * solution.gap,
             steps=solution.steps,
             stop=Stop.CONVERGED if violation <= self.tolerance else solution.stop,
-            held_out=calibrate(task, fit) if calibrate else None,
+            row_scores=calibrate(task, fit) if calibrate else None,
             seconds=time.monotonic() - began,
         )
         return self._with_normal(machine, task.rows[used], solution.coefficients[used], scale)

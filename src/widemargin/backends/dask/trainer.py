@@ -15,7 +15,7 @@ from widemargin.backends.dask.shards import Shards
 from widemargin.kernels.kernel import Kernel
 from widemargin.runtime.compiler import Array
 from widemargin.training.budget import BudgetTooSmallError
-from widemargin.training.calibration import Calibration
+from widemargin.training.calibration import ScoreRows
 from widemargin.training.formulations import Formulation, Task
 from widemargin.training.machine import Machine
 from widemargin.training.trainer import Earlier, Trainer, Work, make_gram
@@ -77,7 +77,7 @@ def _run_batch(
 
 
 def _train_one(
-    formulation: Formulation, task: Task, start: Any, calibrate: Calibration | None, trainer: Trainer
+    formulation: Formulation, task: Task, start: Any, calibrate: ScoreRows | None, trainer: Trainer
 ) -> Machine | BudgetTooSmallError:
     try:
         return trainer.train(formulation, [task], lambda *_: start, calibrate)[0]
@@ -96,7 +96,7 @@ class ClusterTrainer(Trainer):
         formulation: Formulation,
         tasks: Sequence[Task],
         earlier: Earlier | None = None,
-        calibrate: Calibration | None = None,
+        calibrate: ScoreRows | None = None,
     ) -> list[Machine]:
         space, client = self.gram.portable_space(), self.data.client
         large = min((task.rows.size for task in tasks), default=0) >= WORTH_SPLITTING

@@ -1,34 +1,41 @@
 """Estimators to and from LIBSVM's model files."""
 
 import math
+import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix, issparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.estimators.kernel import KernelMachine
 from widemargin.estimators.novelty import OneClassSVM
 from widemargin.estimators.svc import SVC, MaxMarginClassifier, NuSVC
 from widemargin.estimators.svr import SVR, NuSVR
-from widemargin.interop.libsvm.order import ListedScheme, reordered_pairs, reordered_vectors
+from widemargin.interop.libsvm.columns import with_columns
+from widemargin.interop.libsvm.order import reordered_pairs, reordered_vectors
 from widemargin.interop.libsvm.record import CLASSIFIERS, KERNEL_TYPES, SVM_TYPES, Record, read_record, write_record
 from widemargin.kernels.kernel import Kernel
+from widemargin.kernels.packing import Matrix
+from widemargin.model.base import Certificate
+from widemargin.model.decision import Decision
+from widemargin.model.kernel_model import KernelModel
 from widemargin.model.multiclass import MOST_CLASSES
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import quoted, refusal
 
-ESTIMATORS: dict[str, Any] = dict(zip(SVM_TYPES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
+ESTIMATORS: dict[str, type[KernelMachine]] = dict(zip(SVM_TYPES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
 KERNELS = {name: "poly" if name == "polynomial" else name for name in KERNEL_TYPES}
 
 
-def write_libsvm_model(model: Any, path: StrPath, *, first_index: int = 1) -> None:
+def write_libsvm_model(model: BaseEstimator, path: StrPath, *, first_index: int = 1) -> None:
     """Write a fitted estimator as a model file for svm-predict, atomically and with every digit.
 
     svm-predict gives tied votes to the first class, as `break_ties=False` does. For a classifier fitted with
-    `probability=True`, it is ``svm-predict -b 1`` that gives the labels of `predict`.
+    `probability=True`, it is ``svm-predict -b 1`` that gives the labels of `predict`, unless classes are weighted.
 
     Parameters
     ----------
@@ -54,11 +61,16 @@ def write_libsvm_model(model: Any, path: StrPath, *, first_index: int = 1) -> No
     if record.kernel_type != "precomputed":
         record = replace(record, vectors=_shifted(record.vectors, first_index, model.n_features_in_ + first_index))
     write_record(record, path)
+    if (decision := model.fitted().decision) and np.ptp(decision.log_costs):
+        message = (
+            "A LIBSVM model file holds no class weights, so with -b 1 its label is simply the most probable class."
+        )
+        warnings.warn(message, stacklevel=2)
 
 
 def read_libsvm_model(
     path: StrPath, n_features: int | None = None, *, probability: bool = False, first_index: int | None = None
-) -> Any:
+) -> KernelMachine:
     """Read a model that svm-train wrote, as an estimator that predicts as svm-predict does.
 
     It takes dense and sparse rows. `classes_` is sorted, and tied votes still go to the class that the file lists
@@ -101,9 +113,11 @@ def read_libsvm_model(
     if n_features is not None and n_features < least:
         raise refusal(path, f"the model needs at least {least} columns, and n_features is {n_features}")
     try:
-        return estimator_of(record, n_features or least, probability)
+        model = model_of(record, n_features or least, probability)
     except ValueError as error:
         raise refusal(path, str(error)) from None
+    voting = {"break_ties": False, "probability": probability} if model.decision else {}
+    return ESTIMATORS[record.svm_type](kernel=model.kernel.name, **record.parameters, **voting).with_model(model)
 
 
 def _check_first_index(first_index: int) -> None:
@@ -111,8 +125,8 @@ def _check_first_index(first_index: int) -> None:
         raise ValueError(f"first_index must be 0 or 1, not {first_index!r}")
 
 
-def _shifted(vectors: Any, shift: int, width: int) -> Any:
-    return csr_matrix((vectors.data, vectors.indices + shift, vectors.indptr), (vectors.shape[0], width))
+def _shifted(vectors: Matrix, shift: int, width: int) -> Matrix:
+    return with_columns(vectors, vectors.indices + shift, width)
 
 
 def _cannot_hold(part: str) -> ValueError:
@@ -133,41 +147,43 @@ def _integer_labels(classes: Array) -> Array:
     return np.array(numbers)
 
 
-def _types(model: Any) -> tuple[str, str]:
-    """The file's names for the model and its kernel, if it has them."""
-    kinds = (*ESTIMATORS.items(), ("c_svc", MaxMarginClassifier))
-    if not (svm_type := next((name for name, owner in kinds if isinstance(model, owner)), None)):
-        raise _cannot_hold(f"a {type(model).__name__}: it holds one kernel model, with no preprocessing")
-    if not (kernel_type := next((name for name, ours in KERNELS.items() if ours == model._kernel.name), None)):
-        raise _cannot_hold(f"the {model._kernel.name} kernel: LIBSVM has {', '.join(KERNELS)}")
-    if svm_type not in CLASSIFIERS:
-        if model.intercept_.size > 1:
-            raise _cannot_hold(f"{model.intercept_.size} targets: fit a model for each")
-    elif model.classes_.size > 2 and not model._scheme.paired:
+def _types(estimator: KernelMachine) -> tuple[str, str]:
+    """The file's names for the estimator and its kernel, if it has them."""
+    kinds: list[tuple[str, type]] = [*ESTIMATORS.items(), ("c_svc", MaxMarginClassifier)]
+    if not (svm_type := next((name for name, owner in kinds if isinstance(estimator, owner)), None)):
+        raise _cannot_hold(f"a {type(estimator).__name__}: it holds one kernel model, with no preprocessing")
+    model = estimator.fitted()
+    if not (kernel_type := next((name for name, ours in KERNELS.items() if ours == model.kernel.name), None)):
+        raise _cannot_hold(f"the {model.kernel.name} kernel: LIBSVM has {', '.join(KERNELS)}")
+    if (decision := model.decision) is None:
+        if model.intercepts.size > 1:
+            raise _cannot_hold(f"{model.intercepts.size} targets: fit a model for each")
+    elif decision.classes.size > 2 and not decision.scheme.paired:
         raise _cannot_hold("a one-vs-rest model: fit with multi_class='ovo'")
-    elif model.probA_.size and not model._present.all():
+    elif decision.sigmoids is not None and not decision.present.all():
         raise _cannot_hold("probabilities for a class that had no weight")
     return svm_type, kernel_type
 
 
-def record_of(model: Any, order: Array | None = None) -> Record:
+def record_of(estimator: KernelMachine, order: Array | None = None) -> Record:
     """The model in LIBSVM's layout, with its classes in this order. Labels and columns are still numbered from 0."""
-    svm_type, kernel_type = _types(model)
-    parameters = {name: getattr(model._kernel, name) for name in KERNEL_TYPES[kernel_type]}
-    vectors = csr_matrix(model.support_[:, None] + 1.0 if kernel_type == "precomputed" else model.support_vectors_)
-    coefficients = (model.dual_coef_.toarray() if issparse(model.dual_coef_) else model.dual_coef_).T
-    if svm_type not in CLASSIFIERS:
+    (svm_type, kernel_type), model = _types(estimator), estimator.fitted()
+    parameters = {name: getattr(model.kernel, name) for name in KERNEL_TYPES[kernel_type]}
+    vectors = csr_matrix(model.support[:, None] + 1.0 if kernel_type == "precomputed" else model.vectors)
+    coefficients = (model.coefficients.toarray() if issparse(model.coefficients) else model.coefficients).T
+    if (decision := model.decision) is None:
         # LIBSVM's inliers score above 0 and ours at least 0, which is one step of float64 apart.
-        rho = -(np.nextafter(model.intercept_, np.inf) if svm_type == "one_class" else model.intercept_)
+        rho = -(np.nextafter(model.intercepts, np.inf) if svm_type == "one_class" else model.intercepts)
         return Record(svm_type, kernel_type, parameters, coefficients, vectors, rho)
-    classes = model.classes_.size
-    sign = -1.0 if classes == 2 else 1.0  # as in scikit-learn, a lone pair's score is positive for its second class
+    classes = decision.classes.size
+    sign = -1.0 if classes == 2 else 1.0  # As in scikit-learn, a lone pair's score is positive for its second class.
     if order is None:
-        order = np.array(getattr(model._scheme, "order", (1, 0) if classes == 2 else range(classes)))
-    record = Record(svm_type, kernel_type, parameters, sign * coefficients, vectors, -sign * model.intercept_)
-    if model.probA_.size:
-        record = replace(record, probA=model.probA_, probB=model.probB_)
-    return _reordered(replace(record, label=np.arange(classes), nr_sv=model.n_support_), order)
+        order = np.array([1, 0]) if classes == 2 and decision.listed is None else decision.tie_order
+    record = Record(svm_type, kernel_type, parameters, sign * coefficients, vectors, -sign * model.intercepts)
+    if decision.sigmoids is not None:
+        probA, probB = decision.platt_parameters()
+        record = replace(record, probA=probA, probB=probB)
+    return _reordered(replace(record, label=np.arange(classes), nr_sv=model.support_counts), order)
 
 
 def _reordered(record: Record, order: Array) -> Record:
@@ -181,57 +197,51 @@ def _reordered(record: Record, order: Array) -> Record:
     return replace(record, coefficients=coefficients, vectors=record.vectors[places])
 
 
-def estimator_of(record: Record, n_features: int, probability: bool = False) -> Any:
-    """The estimator that predicts as the record does. The record's vectors have `n_features` columns, from 0."""
-    model = ESTIMATORS[record.svm_type](kernel=KERNELS[record.kernel_type], **record.parameters)
-    sign, intercepts, counts = 1.0, -record.rho, np.array([len(record.coefficients)])
+def model_of(record: Record, features: int, probability: bool = False) -> KernelModel:
+    """The model that predicts as the record does. The record's vectors have so many columns, numbered from 0."""
+    sign, counts, decision = 1.0, np.array([len(record.coefficients)]), None
     if record.svm_type in CLASSIFIERS:
         if not 2 <= record.label.size <= MOST_CLASSES["ovo"]:
             raise ValueError(f"nr_class is {record.label.size}, and a classifier has 2 to {MOST_CLASSES['ovo']:,}")
         order = np.argsort(record.label)
         record, sign = _reordered(record, order), -1.0 if order.size == 2 else 1.0
-        intercepts, counts = -sign * record.rho, record.nr_sv
-        _set_classes(model, record, np.argsort(order), probability)
-    elif record.svm_type == "one_class":
-        intercepts = np.nextafter(intercepts, -np.inf)
-        model.offset_ = -intercepts
-    _set_state(model, record, n_features, sign * record.coefficients.T, intercepts, counts)
-    return model
+        counts, decision = record.nr_sv, _decision(record, np.argsort(order), probability)
+    table, intercepts = sign * record.coefficients.T, -sign * record.rho
+    size, is_formula = table.shape[1], record.kernel_type != "precomputed"
+    model = KernelModel(
+        kernel=Kernel(KERNELS[record.kernel_type], **record.parameters),
+        features=features,
+        rows=size if is_formula else features,
+        support=(np.arange(size) if is_formula else record.serials - 1).astype(np.int32),
+        support_counts=counts.astype(np.int32),
+        vectors=record.vectors if is_formula else np.empty((0, 0)),
+        coefficients=csr_matrix(table) if is_formula else np.ascontiguousarray(table),
+        intercepts=np.nextafter(intercepts, -np.inf) if record.svm_type == "one_class" else intercepts,
+        margins=np.full(intercepts.size, np.nan),
+        bounds=np.ones(intercepts.size),
+        keys=np.zeros(size, np.uint64),
+        decision=decision,
+        certificate=Certificate("converged", np.zeros(intercepts.size, np.int64), tolerance=1e-3),
+    )
+    return replace(model, normals=_normals(model)) if record.kernel_type == "linear" else model
 
 
-def _set_classes(model: Any, record: Record, listed: Array, probability: bool) -> None:
-    """What a classifier's `fit` adds to `_set_state`. The record's labels are sorted."""
-    labels, pairs = record.label, record.rho.size
-    whole = (labels == np.rint(labels)).all() and np.abs(labels).max() < 2**53
-    model.set_params(break_ties=False, probability=probability)
-    model.classes_, model.class_weight_ = labels.astype(np.int64) if whole else labels, np.ones(labels.size)
-    model.n_iter_ = np.zeros(pairs, np.int64)
-    model._scheme, model._break_ties = ListedScheme(labels.size, "ovo", tuple(listed.tolist())), False
-    model._present, model._tolerance, model._sigmoids = np.ones(labels.size, np.bool_), model.tol, None
+def _decision(record: Record, listed: Array, probability: bool) -> Decision:
+    """For a record whose labels are sorted."""
+    labels, sigmoids = record.label, None
+    if (labels == np.rint(labels)).all() and np.abs(labels).max() < 2**53:
+        labels = labels.astype(np.int64)
     if probability and record.probA is not None and record.probB is not None:
-        slopes = np.where(record.probA == 0, 1e-30, -record.probA)  # prediction divides by them
-        model._sigmoids = np.column_stack([slopes, record.probB if pairs == 1 else -record.probB])
+        slopes = np.where(record.probA == 0, 1e-30, -record.probA)  # Prediction divides by them.
+        sigmoids = np.column_stack([slopes, record.probB if labels.size == 2 else -record.probB])
+    weights = np.ones(labels.size)
+    return Decision(labels, "ovo", weights, weights > 0, break_ties=False, sigmoids=sigmoids, listed=listed)
 
 
-def _set_state(model: Any, record: Record, n_features: int, table: Array, intercepts: Array, counts: Array) -> None:
-    """What `fit` would have left."""
-    size, formula = table.shape[1], record.kernel_type != "precomputed"
-    model._kernel = Kernel(model.kernel, **record.parameters)
-    model._sparse, model._all_rows, model._normals = formula, None, None
-    model._bounds, model._support_keys = np.ones(intercepts.size), np.zeros(size, np.uint64)
-    model.support_ = (np.arange(size) if formula else record.serials - 1).astype(np.int32)
-    model.support_vectors_ = record.vectors if formula else np.empty((0, 0))
-    model.dual_coef_ = csr_matrix(table) if formula else np.ascontiguousarray(table)
-    model.intercept_, model.n_support_ = intercepts, counts.astype(np.int32)
-    model.n_features_in_, model.shape_fit_ = n_features, (size if formula else n_features, n_features)
-    model.kkt_violation_, model.duality_gap_, model.margin_ = math.nan, math.nan, np.full(intercepts.size, np.nan)
-    model.stop_reason_, model.fit_status_, model.n_iter_ = "converged", 0, getattr(model, "n_iter_", 0)
-    model.is_approximate_ = False
-    if model.kernel == "linear":  # a sparse product needs memory for every column, so take only those in use
-        used, columns = np.unique(record.vectors.indices, return_inverse=True)
-        require(12 * min(used.size * intercepts.size, columns.size * len(table)), "The model's normal vectors")
-        packed = csr_matrix((record.vectors.data, columns, record.vectors.indptr), (size, used.size))
-        normals = csr_matrix(model._weights().T @ packed).sorted_indices()
-        model._normals = csr_matrix(
-            (normals.data, used[normals.indices], normals.indptr), (intercepts.size, n_features)
-        )
+def _normals(model: KernelModel) -> Matrix:
+    """Each problem's w. A sparse product needs memory for every column, so take only those in use."""
+    vectors, problems = model.vectors, model.intercepts.size
+    used, columns = np.unique(vectors.indices, return_inverse=True)
+    require(12 * min(used.size * problems, columns.size * model.coefficients.shape[0]), "The model's normal vectors")
+    normals = csr_matrix(model.weights.T @ with_columns(vectors, columns, used.size)).sorted_indices()
+    return with_columns(normals, used[normals.indices], model.features)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from widemargin.interop.libsvm.columns import distinct, located, with_columns
 from widemargin.interop.libsvm.data import iter_libsvm
-from widemargin.interop.libsvm.model import estimator_of
+from widemargin.interop.libsvm.model import model_of
 from widemargin.interop.libsvm.record import DENSITY_MARKS, REGRESSORS, Record, read_record
+from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.job import Job
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import open_output, refusal
 
@@ -35,40 +36,39 @@ class Predictor:
             vectors = csr_matrix(places[:, None] + 1.0)
         else:
             self._known, places = distinct(record.vectors.indices)
-            vectors = with_columns(record.vectors, places, self._known.size + 1)
+            vectors = with_columns(record.vectors, places, max(1, self._known.size))
         compact = replace(record, vectors=vectors, label=np.arange(record.label.size))
-        self._model = None if record.label.size == 1 else estimator_of(compact, self._known.size + 1, self.probability)
+        self._model = None if record.label.size == 1 else model_of(compact, max(1, self._known.size), self.probability)
 
-    def _rows(self, X: Any) -> Any:
-        """The model's columns, and one more. Unseen features act only through their length, in an RBF distance."""
-        extra = self._known.size
-        if self.record.kernel_type == "precomputed" and extra and X.shape[1] <= self._known[-1]:
-            raise ValueError(f"the model needs {self._known[-1]} kernel values a row, and there are {X.shape[1] - 1}")
-        places = located(X.indices, self._known)
-        unseen = places == extra
-        values = X.data.copy()
-        with np.errstate(over="ignore"):
-            values[unseen] = np.minimum(values[unseen] ** 2, 1e250) * (self.record.kernel_type == "rbf")
-        rows = csr_matrix((values, places, X.indptr.copy()), (X.shape[0], extra + 1))
-        rows.sum_duplicates()
-        np.sqrt(rows.data, out=rows.data, where=rows.indices == extra)
-        return rows.toarray() if self.record.kernel_type == "precomputed" else rows
+    def _renumbered(self, X: Matrix) -> Matrix:
+        """The rows with the model's columns first, and after them the columns that it has not seen."""
+        known = self._known
+        if self.record.kernel_type == "precomputed" and known.size and X.shape[1] <= known[-1]:
+            raise ValueError(f"the model needs {known[-1]} kernel values a row, and there are {X.shape[1] - 1}")
+        places = located(X.indices, known)
+        others, ranks = distinct(X.indices[unseen := places == known.size])
+        places[unseen] = max(1, known.size) + ranks
+        return with_columns(X, places, max(1, known.size) + others.size).sorted_indices()
 
-    def __call__(self, X: Any) -> Array:
+    def __call__(self, X: Matrix) -> Array:
         """For each row its prediction, then any probabilities in the order of the file's labels."""
-        record, model = self.record, self._model
-        if model is None:  # the training data had one class
+        record = self.record
+        if self._model is None:  # The training data had one class.
             return np.tile([record.label[0], 1.0][: 1 + self.probability], (X.shape[0], 1))
-        rows = self._rows(X)
-        if not self.probability:
-            predictions = model.predict(rows)[:, None]
-            return np.asarray(record.label[predictions] if record.label.size else predictions)
-        if record.prob_density_marks is not None:
-            scores = model.decision_function(rows)
-            normal = _DENSITIES[np.searchsorted(record.prob_density_marks, scores, side="right")]
-            return np.column_stack([np.where(scores >= 0, 1, -1), normal, 1 - normal])
-        probabilities = model.predict_proba(rows)
-        return np.column_stack([record.label[probabilities.argmax(axis=1)], probabilities])
+        model, rows = self._model.aligned(self._renumbered(X))
+        with Job() as job:
+            if model.decision and self.probability:
+                probabilities = model.expansion.scores(rows, job, model.decision.probabilities)
+                return np.column_stack([record.label[probabilities.argmax(axis=1)], probabilities])
+            if model.decision:
+                return np.asarray(record.label[model.labels(rows, job), None])
+            if record.svm_type == "one_class" and not self.probability:
+                return model.inliers(rows, job)[:, None]
+            scores = model.expansion.scores(rows, job, np.transpose)
+        if not self.probability or record.prob_density_marks is None:
+            return scores
+        normal = _DENSITIES[np.searchsorted(record.prob_density_marks, scores, side="right")]
+        return np.column_stack([np.where(scores >= 0, 1, -1), normal, 1 - normal])
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from widemargin.estimators.kernel import KernelMachine
 from widemargin.estimators.parameters import check_parameters
 from widemargin.interop.libsvm.columns import distinct, with_columns
 from widemargin.interop.libsvm.data import read_libsvm
@@ -24,6 +25,7 @@ from widemargin.interop.libsvm.record import (
     write_record,
 )
 from widemargin.interop.libsvm.summary import summary
+from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
 from widemargin.storage.atomic import StrPath
@@ -50,7 +52,7 @@ class Settings:
     def kernel_type(self) -> str:
         return list(KERNEL_TYPES)[self.kernel]
 
-    def estimator(self) -> Any:
+    def estimator(self) -> KernelMachine:
         model = ESTIMATORS[self.svm_type](kernel=KERNELS[self.kernel_type])
         given = self.parameters | {"probability": self.probability}
         model.set_params(**{name: given[name] for name in given.keys() & model.get_params().keys()})
@@ -82,7 +84,7 @@ def cross_validate(data: StrPath, folds: int, settings: Settings, say: Say | Non
     return "\n".join(f"Cross Validation {line}" for line in lines)
 
 
-def _read(data: StrPath, settings: Settings) -> tuple[Any, Array, Settings]:
+def _read(data: StrPath, settings: Settings) -> tuple[Matrix, Array, Settings]:
     """The rows, whose columns are the file's indices; their labels; and the settings with gamma settled."""
     settings.estimator()  # a wrong option should not wait for a large file
     X, y = read_libsvm(data, first_index=0)
@@ -101,7 +103,7 @@ def _read(data: StrPath, settings: Settings) -> tuple[Any, Array, Settings]:
     return X, y, replace(settings, parameters=settings.parameters | {"gamma": gamma})
 
 
-def _fit(X: Any, y: Array, settings: Settings, say: Say | None) -> Record:
+def _fit(X: Matrix, y: Array, settings: Settings, say: Say | None) -> Record:
     model, labels, order = settings.estimator(), np.empty(0), np.empty(0, np.intp)
     if settings.svm_type in CLASSIFIERS:
         labels, y, order = listed_classes(y)
@@ -136,7 +138,7 @@ def _one_label(labels: Array, settings: Settings) -> Record:
     return Record(*parts, rho=np.empty(0), label=labels, probA=nothing, probB=nothing, nr_sv=np.zeros(1))
 
 
-def _held_out(X: Any, y: Array, folds: int, settings: Settings, say: Say | None) -> Array:
+def _held_out(X: Matrix, y: Array, folds: int, settings: Settings, say: Say | None) -> Array:
     """Each row's prediction by the model that was trained without its fold."""
     if y.size < 2:
         raise ValueError("cross-validation needs at least two rows")
@@ -150,7 +152,7 @@ def _held_out(X: Any, y: Array, folds: int, settings: Settings, say: Say | None)
     return predictions
 
 
-def _laplace_scale(X: Any, y: Array, settings: Settings) -> float:
+def _laplace_scale(X: Matrix, y: Array, settings: Settings) -> float:
     """The mean held-out error, without those past five standard deviations of the Laplace law that it first gives."""
     errors = np.abs(y - _held_out(X, y, LAPLACE_FOLDS, settings, None))
     return float(errors[errors <= 5 * math.sqrt(2) * errors.mean()].mean())

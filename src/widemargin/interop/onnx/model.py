@@ -4,37 +4,42 @@ ONNX's own SVM operators work in float32 and have fewer kernels and another tie 
 """
 
 import json
-from typing import Any
 
 import numpy as np
 import polars as pl
 import scipy.sparse
 from onnx import ModelProto, TensorProto, helper
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.wrappers import plain_estimator
 from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, check_size
-from widemargin.kernels.kernel import Kernel
-from widemargin.model.multiclass import LEAST_PROBABILITY, Scheme
+from widemargin.kernels.packing import Matrix
+from widemargin.model.base import Model
+from widemargin.model.decision import LEAST_PROBABILITY, Decision
+from widemargin.model.expansion import scoring_space
+from widemargin.model.kernel_model import KernelModel
 from widemargin.runtime.compiler import Array
 from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, category_keys, table_steps
 from widemargin.tables.values import MISSING, tidied
+
+Output = tuple[str, int, list[str | int]]  # a value, the type of its elements, and its shape
 
 ROWS = "rows"
 _OPERATORS, _IR_VERSION = {"": 18, ML: 3}, 8  # what onnxruntime has read since 1.14
 
 
-def onnx_model(model: Any) -> ModelProto:
+def onnx_model(model: BaseEstimator) -> ModelProto:
     """The graph, from raw columns (or the matrix X) to `prediction`, and where there are any `scores` and
     `probabilities`.
     """
     check_is_fitted(model)
     graph, plain = Graph(), plain_estimator(model)
-    scores, problems = _scores(graph, plain, _features(graph, model)), np.size(plain.intercept_)
-    outputs: dict[str, tuple[str, int, list[Any]]]
-    if is_classifier(plain):
-        outputs = _classify(graph, plain, scores, np.asarray(model.classes_))
+    fitted = plain.fitted()
+    scores, problems = _scores(graph, fitted, _features(graph, model)), fitted.intercepts.size
+    outputs: dict[str, Output]
+    if fitted.decision:
+        outputs = _classify(graph, fitted.decision, scores, np.asarray(model.classes_))
     elif is_regressor(plain):
         outputs = {"prediction": (scores, DOUBLE, [ROWS, problems]) if problems > 1 else _flat(graph, scores)}
     else:
@@ -52,16 +57,16 @@ def onnx_model(model: Any) -> ModelProto:
         ir_version=_IR_VERSION,
         producer_name="widemargin",
     )
-    if is_classifier(plain):
+    if fitted.decision:
         helper.set_model_props(proto, {"classes": json.dumps(model.classes_.tolist(), default=str)})
     return proto
 
 
-def _flat(graph: Graph, column: str) -> tuple[str, int, list[Any]]:
+def _flat(graph: Graph, column: str) -> Output:
     return graph.Squeeze(column, [1]), DOUBLE, [ROWS]
 
 
-def _features(graph: Graph, model: Any) -> str:
+def _features(graph: Graph, model: BaseEstimator) -> str:
     if steps := table_steps(model):
         parts = (_one_hot(graph, c) if isinstance(c, CategoryColumn) else _number(graph, c) for c in steps.columns_)
         return graph.Concat(*parts, axis=1)
@@ -72,7 +77,7 @@ def _features(graph: Graph, model: Any) -> str:
 
 
 def _clip(graph: Graph, values: str, low: float | Array, high: float | Array) -> str:
-    return graph.Min(graph.Max(values, low), high) if np.isfinite([low, high]).any() else values
+    return graph.Min(graph.Max(values, low), high) if np.isfinite(np.append(low, high)).any() else values
 
 
 def _input(graph: Graph, name: str, element: int) -> str:
@@ -99,37 +104,36 @@ def _one_hot(graph: Graph, column: CategoryColumn) -> str:
     return graph.Cast(graph.Equal(found, np.arange(len(places))), to=DOUBLE)
 
 
-def _dense(matrix: Any) -> Array:
+def _dense(matrix: Matrix) -> Array:
     check_size(8 * matrix.shape[0] * matrix.shape[1])
     return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, np.float64)
 
 
-def _scores(graph: Graph, model: Any, X: str) -> str:
+def _scores(graph: Graph, model: Model, X: str) -> str:
     """Rows by problems."""
-    intercepts = np.atleast_1d(model.intercept_).astype(np.float64)
-    if hasattr(model, "coef_"):
-        return graph.Add(graph.MatMul(X, _dense(model.coef_.reshape(intercepts.size, -1)).T), intercepts)
-    if model._kernel.name == "callable":
+    if model.normals is not None:
+        return graph.Add(graph.MatMul(X, _dense(model.normals).T), model.intercepts)
+    assert isinstance(model, KernelModel)
+    if model.kernel.name == "callable":
         raise ValueError("an ONNX graph cannot hold a callable kernel")
-    if not model.support_.size:
-        return graph.Add(graph.MatMul(X, np.zeros((model.n_features_in_, intercepts.size))), intercepts)
-    if model._kernel.name == "precomputed":
-        values = graph.Gather(X, model.support_, axis=1)
-    else:
-        values = _kernel_values(graph, model._kernel, X, _dense(model.support_vectors_))
-    return graph.Add(graph.MatMul(values, _dense(model._weights())), intercepts)
+    if not model.support.size:
+        return graph.Add(graph.MatMul(X, np.zeros((model.features, model.intercepts.size))), model.intercepts)
+    is_given = model.kernel.name == "precomputed"
+    values = graph.Gather(X, model.support, axis=1) if is_given else _kernel_values(graph, model, X)
+    return graph.Add(graph.MatMul(values, _dense(model.weights)), model.intercepts)
 
 
-def _kernel_values(graph: Graph, kernel: Kernel, X: str, vectors: Array) -> str:
+def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
     """Rows by vectors."""
-    gamma = float(kernel.gamma)
+    kernel, vectors, gamma = model.kernel, _dense(model.vectors), float(model.kernel.gamma)
     if kernel.name in ("poly", "sigmoid"):
         inner = graph.Add(graph.MatMul(X, gamma * vectors.T), float(kernel.coef0))
         if kernel.name == "poly":
             return graph.Pow(inner, float(kernel.degree))
         return graph.Sub(graph.Mul(_expit(graph, graph.Mul(inner, 2.0)), 2.0), 1.0)
-    if kernel.name == "rbf":
-        centre = vectors.mean(axis=0)  # so that the expanded square does not cancel
+    # As in `predict`, squared distances are expanded about the vectors' medians, unless that would cancel.
+    if kernel.name == "rbf" and not (space := scoring_space(kernel, model.vectors, model.weights)).direct:
+        centre = space.rows.layout.shift
         X, vectors = graph.Sub(X, centre), vectors - centre
         norms = graph.Add(graph.ReduceSum(graph.Mul(X, X), [1]), (vectors**2).sum(axis=1))
         return graph.Exp(graph.Mul(graph.Max(graph.Sub(norms, graph.MatMul(X, 2 * vectors.T)), 0.0), -gamma))
@@ -138,8 +142,10 @@ def _kernel_values(graph: Graph, kernel: Kernel, X: str, vectors: Array) -> str:
         if kernel.name == "intersection":
             return body.Add(total, body.Min(x, z))
         difference = body.Abs(body.Sub(x, z))
+        if kernel.name != "laplacian":
+            difference = body.Mul(difference, difference)
         if kernel.name == "chi2":
-            difference = body.Div(body.Mul(difference, difference), body.Max(body.Add(x, z), 1e-300))
+            difference = body.Div(difference, body.Max(body.Add(x, z), 1e-300))
         return body.Add(total, difference)
 
     # A feature at a time, or it would take rows x vectors x features of memory.
@@ -152,54 +158,56 @@ def _expit(graph: Graph, values: str) -> str:
     return graph.Div(1.0, graph.Add(graph.Exp(graph.Min(graph.Neg(values), 700.0)), 1.0))
 
 
-def _classify(graph: Graph, model: Any, scores: str, classes: Array) -> dict[str, tuple[str, int, list[Any]]]:
-    """The same steps as `Scheme`, giving `predict`, `decision_function` (by class) and `predict_proba`."""
-    scheme, sigmoids = getattr(model, "_scheme", Scheme(classes.size, "ovr")), getattr(model, "_sigmoids", None)
-    wide, probabilities = [ROWS, classes.size], None
-    if sigmoids is not None:
+def _classify(graph: Graph, decision: Decision, scores: str, classes: Array) -> dict[str, Output]:
+    """The same steps as `Decision`, giving `predict`, `decision_function` (by class) and `predict_proba`."""
+    wide: list[str | int] = [ROWS, classes.size]
+    outputs: dict[str, Output] = {}
+    order = np.arange(classes.size)
+    if (sigmoids := decision.sigmoids) is not None:
         scores = graph.Add(graph.Mul(scores, sigmoids[:, 0]), sigmoids[:, 1])
-        probabilities = _probabilities(graph, scheme, scores, model._present)
+        probabilities = _probabilities(graph, decision, scores)
+        outputs["probabilities"] = probabilities, DOUBLE, wide
+        if classes.size == 2:
+            scores = graph.Add(scores, np.diff(decision.log_costs))
+        else:
+            scores = graph.Add(graph.Log(graph.Max(probabilities, 1e-300)), decision.log_costs)
+    ranking = scores
     if classes.size == 2:
-        by_class, ranking = _flat(graph, scores), graph.Mul(_wins(graph, scheme, scores), [-1.0, 1.0])
-    elif probabilities is not None:
-        by_class, ranking = (graph.Log(graph.Max(probabilities, 1e-300)), DOUBLE, wide), probabilities
-    elif scheme.paired:
-        signs = _dense(scheme.signs(np.arange(classes.size)).T)
-        votes, sums = graph.MatMul(_wins(graph, scheme, scores), signs / 2), graph.MatMul(scores, signs)
-        votes = graph.Add(votes, (classes.size - 1) / 2)
-        ranked = graph.Add(votes, graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0)))
-        by_class, ranking = (ranked, DOUBLE, wide), ranked if model._break_ties else votes
-    else:
-        by_class, ranking = (scores, DOUBLE, wide), scores
-    order = np.asarray(getattr(scheme, "order", range(classes.size)))  # a LIBSVM file's, which decides ties
+        ranking = graph.Mul(_wins(graph, scores, decision.wins_draws), [-1.0, 1.0])
+    elif sigmoids is None and decision.scheme.paired:
+        signs = _dense(decision.scheme.signs(np.arange(classes.size)).T)
+        sums = graph.MatMul(scores, signs)
+        tie_breaks = graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0))
+        votes, shown = (
+            graph.Add(graph.MatMul(_wins(graph, scores, draws), signs / 2), (classes.size - 1) / 2)
+            for draws in (decision.wins_draws, np.ones(len(signs), np.bool_))
+        )
+        scores = graph.Add(shown, tie_breaks)
+        ranking, order = (scores, order) if decision.break_ties else (votes, decision.tie_order)
     best = graph.ArgMax(graph.Gather(ranking, order, axis=1), axis=1, keepdims=0)
     element = {"i": INT64, "u": INT64, "f": DOUBLE, "b": TensorProto.BOOL}.get(classes.dtype.kind, STRING)
     labels = classes.astype(str) if element == STRING else classes
-    outputs = {"prediction": (graph.Gather(labels[order], best), element, [ROWS]), "scores": by_class}
-    return outputs | ({} if probabilities is None else {"probabilities": (probabilities, DOUBLE, wide)})
+    by_class: Output = _flat(graph, scores) if classes.size == 2 else (scores, DOUBLE, wide)
+    return {"prediction": (graph.Gather(labels[order], best), element, [ROWS]), "scores": by_class, **outputs}
 
 
-def _wins(graph: Graph, scheme: Scheme, scores: str) -> str:
-    """+1 where a problem's positive class wins, else -1. In a model from LIBSVM, 0 goes to the class listed later."""
-    wins = graph.Greater(scores, 0.0)
-    if hasattr(scheme, "order"):
-        positive, negative = (np.argsort(scheme.order)[side] for side in scheme.sides)
-        wins = graph.Or(wins, graph.And(graph.Equal(scores, 0.0), positive > negative))
-    return graph.Where(wins, 1.0, -1.0)
+def _wins(graph: Graph, scores: str, wins_draws: Array) -> str:
+    """+1 where a problem's positive class wins, else -1."""
+    return graph.Where(graph.Or(graph.Greater(scores, 0.0), graph.And(graph.Equal(scores, 0.0), wins_draws)), 1.0, -1.0)
 
 
-def _probabilities(graph: Graph, scheme: Scheme, log_odds: str, present: Array) -> str:
+def _probabilities(graph: Graph, decision: Decision, log_odds: str) -> str:
+    scheme, present = decision.scheme, decision.present
     if scheme.classes == 2:
         return _expit(graph, graph.Mul(log_odds, [-1.0, 1.0]))
-    played = present[scheme.sides[0]] & present[scheme.sides[1]] if scheme.paired else present
-    shares = _expit(graph, graph.Gather(log_odds, np.flatnonzero(played), axis=1))
+    shares = _expit(graph, graph.Gather(log_odds, np.flatnonzero(decision.trained), axis=1))
     if scheme.paired:
         shares = _couple(graph, shares, int(present.sum()))
     return graph.MatMul(graph.Div(shares, graph.ReduceSum(shares, [1])), np.eye(scheme.classes)[present])
 
 
 def _couple(graph: Graph, wins: str, classes: int) -> str:
-    """`calibration.couple`, before it normalises. The matrix is positive definite, so elimination needs no pivoting."""
+    """`decision.couple`, before it normalises. The matrix is positive definite, so elimination needs no pivoting."""
     first, second = np.triu_indices(classes, 1)
     identity, pairs = np.eye(classes), np.zeros((classes, classes), np.int64)
     pairs[first, second] = pairs[second, first] = np.arange(first.size)

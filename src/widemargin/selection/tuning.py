@@ -1,0 +1,155 @@
+"""Choosing any estimator's parameters by cross-validation, and fitting it with them."""
+
+import copy
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+
+from widemargin.estimators.base import Estimator, drawn_seed
+from widemargin.estimators.inputs import kernel_name, make_plan, settled_kernel, trainer_for
+from widemargin.estimators.kernel import KernelMachine
+from widemargin.kernels.packing import Matrix
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import PrecisionError
+from widemargin.runtime.job import Job
+from widemargin.runtime.robust import is_wild
+from widemargin.selection.exploration import explore
+from widemargin.selection.judges import Scorer, by_accuracy, by_r2, by_scorer
+from widemargin.selection.ranges import Grids, search_axes, usual_rows
+from widemargin.selection.refits import Refits
+from widemargin.selection.search import Cell, Fitter, Fold, Search
+from widemargin.selection.shared_kernel import SharedKernel
+from widemargin.training.calibration import Calibration
+from widemargin.training.plan import Plan
+from widemargin.training.sigmoids import by_problem, calibrated
+from widemargin.training.trainer import make_gram
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A finished search."""
+
+    estimator: Estimator  # unfitted, with the best parameters
+    plan: Plan
+    search: Search
+    best: Cell
+    held_out_scores: list[Array]  # of the best cell in each fold; none if time allowed no cell
+
+    def refitted(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Estimator:
+        """The estimator, fitted on the rows that were searched. The held-out scores calibrate any probabilities."""
+        estimator = clone(self.estimator)
+        if (
+            not getattr(estimator, "probability", False)
+            or not self.held_out_scores
+            or estimator.random_state is not None
+        ):
+            return estimator.fit(X, y, sample_weight)  # type: ignore[no-any-return]
+        model = estimator.set_params(probability=False).fit(X, y, sample_weight).fitted()
+        rows = np.concatenate([fold.held_out for fold in self.search.folds])
+        weights = (
+            self.plan.weights[rows] / np.bincount(rows)[rows]
+        )  # A row is no more evidence for being held out twice.
+        held_out = by_problem(model.decision, np.hstack(self.held_out_scores), self.plan.targets[rows], weights)
+        model = replace(model, decision=calibrated(model.decision, held_out))
+        return estimator.set_params(probability=True).with_model(model)  # type: ignore[no-any-return]
+
+
+def cell_parameters(cell: Cell, grids: Grids) -> dict[str, float]:
+    return {name: getattr(cell, name) for name in sorted(grids)}
+
+
+def tune(
+    estimator: Estimator,
+    grids: Grids,
+    X: Matrix,
+    y: ArrayLike,
+    job: Job,
+    *,
+    cv: object,
+    scoring: str | Scorer | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Tuning:
+    """Search for the parameters that `grids` names. The estimator gives the others, and is left as it is."""
+    plan = make_plan(clone(estimator), X, y, sample_weight)
+    labels = plan.classes.names[plan.targets] if plan.classes else plan.targets
+    folds = _folds(plan, check_cv(cv, labels, classifier=is_classifier(estimator)).split(plan.X, labels, groups))
+    usual = usual_rows(plan, has_features=kernel_name(estimator) not in ("precomputed", "callable"))
+    is_plain = scoring in (None, "accuracy" if plan.classes else "r2")
+    calibrates = getattr(estimator, "probability", False) and not is_plain and _reads_probabilities(scoring)
+    trial = clone(estimator).set_params(verbose=False, **({"probability": calibrates} if plan.classes else {}))
+
+    def for_cell(cell: Cell) -> Estimator:
+        return copy.copy(trial).set_params(**cell_parameters(cell, grids), n_jobs=1)  # type: ignore[no-any-return]
+
+    # A range of gammas is centred on what "scale" would be without the wild rows.
+    typical = plan.dataset.reweighted(usual & ~is_wild(plan.weights)) if "gamma" in grids else plan.dataset
+    kernel = settled_kernel(estimator, plan.X, typical if typical.weights.any() else plan.dataset)
+    fitter: Fitter
+    if isinstance(estimator, KernelMachine) and getattr(estimator, "n_components", None) is None:
+        trainer = trainer_for(estimator, kernel, plan, job)
+        gram, calibrate = trainer.gram, Calibration(drawn_seed(estimator)) if calibrates else None
+        fitter = SharedKernel(folds, kernel, trainer, lambda cell: for_cell(cell).formulation(), calibrate)
+    else:
+        gram = make_gram(kernel, plan.X, plan.dataset.rows, True, job)
+        fitter = Refits(folds, trial, labels, lambda cell: cell_parameters(cell, grids), job)
+    if not is_plain:
+        weights = None if sample_weight is None else plan.weights
+        judge = by_scorer(check_scoring(trial, scoring), for_cell, plan.X, labels, weights, folds)
+    elif plan.classes:
+        judge = by_accuracy(plan, folds)
+    else:  # One wild row's squared error would decide the search, so by default such rows are not scored.
+        judge = by_r2(plan, folds, plan.weights if scoring else plan.weights * usual)
+
+    search, axes = Search(fitter, judge), search_axes(plan, grids, kernel.gamma, gram)
+    explore(search, axes, plan.weights.size, job.out_of_time)
+    _report_trouble(search, job, scoring)
+    best = search.best or Cell(*(axis.seeds[len(axis.seeds) // 2] for axis in axes))
+    return Tuning(
+        clone(estimator).set_params(**cell_parameters(best, grids)), plan, search, best, search.held_out_scores()
+    )
+
+
+def _folds(plan: Plan, splits: Iterable[tuple[Array, Array]]) -> list[Fold]:
+    folds: list[Fold] = []
+    everyone = np.arange(plan.weights.size)
+    for train, test in ((everyone[train], everyone[test]) for train, test in splits):
+        try:
+            if not plan.weights[train].any() or not plan.weights[test].any():
+                raise ValueError("It has no row with weight to train on, or none to hold out.")
+            folds.append(Fold(plan.reweighted(np.bincount(train, minlength=everyone.size)), test))
+        except ValueError as error:
+            raise ValueError(f"Fold {len(folds)} cannot be fitted. {error}") from None
+    if not folds:
+        raise ValueError("cv gave no folds.")
+    return folds
+
+
+def _reads_probabilities(scoring: str | Scorer | None) -> bool:
+    return not isinstance(scoring, str) or any(word in scoring for word in ("log_loss", "brier", "_ov"))
+
+
+def _report_trouble(search: Search, job: Job, scoring: str | Scorer | None) -> None:
+    """Raise if no cell has a score although there was time. Warn of lesser troubles."""
+    failures = search.fitter.failures
+    if job.out_of_time():
+        done = sum(search.mean(cell) > -np.inf for cell in search.results)
+        warnings.warn(f"The search reached max_time after {done} cells.", ConvergenceWarning, stacklevel=4)
+    elif search.best is None and failures:
+        raise failures[0]
+    elif search.best is None:
+        fold = int(np.argmax((~np.isfinite([*search.results.values()])).sum(axis=0)))
+        raise ValueError(
+            f"The search has no winner: the score {scoring or 'r2'!r} is undefined on fold {fold}, which holds out "
+            f"{search.folds[fold].held_out.size} row(s). Use fewer or stratified folds, or another score."
+        )
+    elif search.is_imprecise or any(isinstance(failure, PrecisionError) for failure in failures):
+        message = "Float64 cannot reach tol in some cells. Scale the features, or search smaller values of C."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
