@@ -1,4 +1,4 @@
-"""Explicit features beside columns that mark groups, G = [X - shift, indicators], and the algebra of Newton steps on G.
+"""The design matrix G = [X - shift, indicators of groups of rows], and the products that Newton steps need.
 
 With one group, its column is the intercept's. X is read where it lies, in its own type, a piece at a time.
 """
@@ -6,19 +6,18 @@ With one group, its column is the intercept's. X is read where it lies, in its o
 import ctypes
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numba.extending import get_cython_function_address
 from scipy.linalg.lapack import dpotrs
 
-from widemargin.kernels.packing import Matrix, sparse_norms
+from widemargin.kernels.packing import FloatType, Matrix, sparse_norms
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, compiled, frozen, summing
+from widemargin.runtime.robust import typical_mean
 from widemargin.runtime.threads import Workers
 
-PASS_VALUES = 2**21  # in one piece of a pass over X
-TILE_VALUES = 2**18  # in a tile copied for BLAS
 NO_INDICES = frozen(np.empty(0, np.int32))
 
 Stored = tuple[Array, Array, Array, Array]
@@ -73,7 +72,7 @@ def _copy(X: Stored, rows: Array, scales: Array, tile: Array) -> None:
 
 @compiled
 def _add_sparse_gram(X: Stored, rows: Array, weights: Array, places: Array, gram: Array) -> None:
-    """The lower triangle, for the features that have a place."""
+    """Add to the lower triangle, for the features whose place in the matrix is not negative."""
     values, columns, starts, _ = X
     kept, where = np.empty(len(gram)), np.empty(len(gram), np.uint32)
     for position in range(rows.size):
@@ -91,7 +90,7 @@ def _add_sparse_gram(X: Stored, rows: Array, weights: Array, places: Array, gram
 class Design:
     """`rows` arguments are positions among the design's own rows; None means them all."""
 
-    prefers_factor = False  # whether a pass over the rows costs so much that conjugate gradients never pay
+    prefers_factor = False  # True if a pass over the rows costs so much that conjugate gradients never pay.
     has_row_gram = True
 
     def __init__(
@@ -102,7 +101,7 @@ class Design:
         self.sparse = scipy.sparse.issparse(X)
         self.shift = np.zeros(self.features) if shift is None else shift
         parts = (X.data, X.indices, X.indptr) if self.sparse else (frozen(X).reshape(-1), NO_INDICES, NO_INDICES)
-        self.parts: Any = (*map(frozen, parts), self.shift)
+        self.parts: Stored = (frozen(parts[0]), frozen(parts[1]), frozen(parts[2]), self.shift)
         self.stored = max(1.0, parts[0].size / max(1, self.count))
         self._all = np.arange(self.count)
 
@@ -127,7 +126,7 @@ class Design:
         return totals
 
     def gram(
-        self, weights: Array, rows: Array | None = None, columns: Array | None = None, dtype: Any = np.float64
+        self, weights: Array, rows: Array | None = None, columns: Array | None = None, dtype: FloatType = np.float64
     ) -> Array:
         """Gᵀ diag(weights) G on these rows, and these features and all the groups. Weights must not be negative."""
         rows = self._all if rows is None else rows
@@ -148,29 +147,35 @@ class Design:
 
     @cached_property
     def typical_norm(self) -> float:
-        """The mean squared length of a sample of the rows."""
+        """The mean squared length of a sample of the rows, without the wild ones."""
         rows = self._all[:: -(-self.count // 256)]
-        return float(self._feature_sums(np.ones(rows.size), rows, squared=True).sum()) / rows.size
+        return typical_mean(self.sparse_norms[rows] if self.sparse else self._dense_norms(rows))
+
+    def _dense_norms(self, rows: Array) -> Array:
+        pieces = self._pieces(rows.size, max(1, thresholds.TILE_VALUES / self.stored))
+        tiles = (self._tile(rows[piece], np.ones(rows.size), np.float64) for piece in pieces)
+        return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
 
     def row_gram(self, rows: Array) -> Array:
         """X[rows] X[rows]ᵀ, shifted."""
         if self.sparse:
             part = self.X[rows].astype(np.float64)
             return np.asarray((part @ part.T).toarray())
-        gram, step = np.zeros((rows.size, rows.size)), max(256, TILE_VALUES // max(1, rows.size))
+        gram, step = np.zeros((rows.size, rows.size)), max(256, thresholds.TILE_VALUES // max(1, rows.size))
         for first in range(0, self.features, step):
             tile = self.X[rows, first : first + step] - self.shift[first : first + step]
             gram += tile @ tile.T
         return gram
 
-    def _groups_of(self, rows: Array | None) -> Any:
-        return self.group if rows is None or self.group is None else self.group[rows]
+    def _groups_of(self, rows: Array | None) -> Array:
+        assert self.group is not None
+        return self.group if rows is None else self.group[rows]
 
     def _pieces(self, count: int, step: float) -> list[slice]:
         return [slice(first, first + int(step)) for first in range(0, count, int(step))]
 
     def _summed(self, part: Callable[[slice], Array], pieces: list[slice], total: Array) -> Array:
-        """Add the parts in their order, so that threads do not change the rounding, holding few at a time."""
+        """Add up the parts, a few at a time and in their order, so that threads do not change the rounding."""
         wave = max(2, 2**18 // max(1, total.size))
         for first in range(0, len(pieces), wave):
             self.workers.check()
@@ -179,7 +184,7 @@ class Design:
         return total
 
     def _feature_scores(self, vector: Array, rows: Array) -> Array:
-        scores, pieces = np.empty(rows.size), self._pieces(rows.size, max(1, PASS_VALUES / self.stored))
+        scores, pieces = np.empty(rows.size), self._pieces(rows.size, max(1, thresholds.PASS_VALUES / self.stored))
         self.workers.map(lambda piece: _times(self.parts, rows[piece], vector, scores[piece]), pieces)
         return scores
 
@@ -189,17 +194,17 @@ class Design:
             _combine(self.parts, rows[piece], weights[piece], squared, totals)
             return totals
 
-        pieces = self._pieces(rows.size, max(PASS_VALUES, 8 * self.features) / self.stored)
+        pieces = self._pieces(rows.size, max(thresholds.PASS_VALUES, 8 * self.features) / self.stored)
         return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros(self.features))
 
-    def _tile(self, rows: Array, scales: Array, dtype: Any) -> Array:
+    def _tile(self, rows: Array, scales: Array, dtype: FloatType) -> Array:
         tile = np.empty((rows.size, self.features), dtype)
         _copy(self.parts, rows, scales, tile)
         return tile
 
-    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: Any) -> Array:
+    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: FloatType) -> Array:
         size = self.features if columns is None else columns.size
-        if self.sparse and self.stored < 0.2 * self.features:
+        if self.sparse and self.stored < thresholds.SPARSE_GRAM_DENSITY * self.features:
             places = np.full(self.features, -1)
             places[slice(None) if columns is None else columns] = np.arange(size)
 
@@ -208,7 +213,7 @@ class Design:
                 _add_sparse_gram(self.parts, rows[piece], weights[piece], places, gram)
                 return gram
 
-            pieces = self._pieces(rows.size, max(1, max(2**23, 16 * size**2) / self.stored**2))
+            pieces = self._pieces(rows.size, max(1, max(4 * thresholds.PASS_VALUES, 16 * size**2) / self.stored**2))
             gram = self._summed(lower, pieces, np.zeros((size, size)))
             return gram + np.tril(gram, -1).T
 
@@ -218,7 +223,8 @@ class Design:
             return np.asarray(tile.T @ tile)
 
         pieces = self._pieces(
-            rows.size, max(16, max(TILE_VALUES, 2 * size**2) * 8 / np.dtype(dtype).itemsize / max(1, self.features))
+            rows.size,
+            max(16, max(thresholds.TILE_VALUES, 2 * size**2) * 8 / np.dtype(dtype).itemsize / max(1, self.features)),
         )
         return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros((size, size)))
 

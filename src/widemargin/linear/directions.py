@@ -1,114 +1,131 @@
 """Newton directions: solve (ridge + Gᵀ D G) d = -gradient, where D is not zero only on the rows whose u is free.
 
-The method follows the shape. Few features: factor the matrix, kept up to date by the rows that enter and leave.
-Few free rows: factor their own Gram matrix instead. Neither: conjugate gradients, on the diagonal.
+The method follows the shape. With few features, their matrix is factored, and kept up to date as rows enter and leave.
+With few free rows, the Gram matrix of those rows is factored instead. Otherwise conjugate gradients solve the system,
+with its diagonal as the preconditioner.
 """
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.packing import FloatType
 from widemargin.linear.design import Design, cholesky_solver
 from widemargin.linear.losses import Loss
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job
-
-CHEAP_FACTOR, LARGEST_FACTOR = 1200, 5000  # sides of a matrix that is factored at once, and if iterating fails
-MOST_GRAM_WORK = 2e11  # past it a sample of the rows makes the matrix, and conjugate gradients make up the rest
-ROUGH_ROWS, ROUGH_GRAM_WORK = 3, 1e9  # rows for each feature in a rough step, and the least work worth saving so
-MOST_ITERATIONS = 150
+from widemargin.runtime.robust import typical_mean
 
 Solve = Callable[[Array], Array]
 
 
 class Directions:
     def __init__(self, design: Design, loss: Loss, ridge: Array, job: Job, by_rows: bool | None = None) -> None:
-        """`by_rows` insists on the rows' system (the dual one) or the features', where memory allows it."""
+        """`by_rows` insists on the rows' system (the dual one) or on the features', where memory allows it."""
         self.design, self.loss, self.ridge, self.job, self.by_rows = design, loss, ridge, job, by_rows
-        self._largest = CHEAP_FACTOR if by_rows is None and not design.sparse else 300 if by_rows is None else 2000
+        cheap = thresholds.SPARSE_FACTOR_SIDE if design.sparse else thresholds.DENSE_FACTOR_SIDE
+        self._largest_side = cheap if by_rows is None else thresholds.CHOSEN_FACTOR_SIDE
         if design.prefers_factor:
-            self._largest = design.width
-        self._last: Array | None = None
-        self._held: tuple[Array, Array, Any] | None = None  # the rows in the features' matrix, it, and its tiles' type
+            self._largest_side = design.width
+        self._may_round = design.stored > thresholds.LONG_ROW  # Whether float32 tiles are still worth a try.
+        self._last_free: Array | None = None
+        self._kept: tuple[Array, Array, FloatType] | None = None  # A mask of rows, their matrix, and its tiles' type.
 
-    def newton(self, gradient: Array, free: Array, stiffness: float, accuracy: float) -> Array:
+    def newton(self, gradient: Array, free: Array, curvature: float, accuracy: float) -> Array:
         design, loss = self.design, self.loss
-        in_use = np.asarray(free.any(axis=0))
-        rows = in_use.nonzero()[0]
-        unsettled = self._last is None or np.count_nonzero(in_use != self._last) > 0.3 * rows.size
-        self._last = in_use.copy()
-        weights, free = stiffness * loss.costs[rows], free[:, rows]
-        # With no free row nothing else would stop a free intercept; the line search mends the length.
-        ridge = np.where(
-            self.ridge > 0,
-            self.ridge,
-            1e-9 * stiffness * loss.costs.mean() if rows.size else stiffness * loss.costs.mean(),
-        )
+        is_free = np.asarray(free.any(axis=0))
+        rows = is_free.nonzero()[0]
+        unsettled = self._last_free is None or np.count_nonzero(is_free != self._last_free) > 0.3 * rows.size
+        self._last_free = is_free
+        weights, free = curvature * loss.costs[rows], free[:, rows]
+        # A free intercept has no curvature if no row is free. It is given some, and the line search mends the length.
+        ridge = np.where(self.ridge > 0, self.ridge, curvature * loss.typical_cost * (1e-9 if rows.size else 1))
 
-        def curved(vector: Array) -> Array:
+        def hessian_times(vector: Array) -> Array:
             return np.asarray(ridge * vector + self._backward(self._forward(vector, rows, free) * weights, rows))
 
         solve: Solve
         while True:
             entries = int(free.sum())
             by_rows = design.has_row_gram and (entries < gradient.size if self.by_rows is None else self.by_rows)
-            by_rows &= entries < gradient.size or weights.sum() * design.typical_norm < 1e8  # else it cancels
+            # With more rows than features, the rows' system is nearly singular when the curvature is high.
+            by_rows &= entries < gradient.size or weights.sum() * design.typical_norm < 1e8
             side, exact = entries if by_rows else gradient.size, False
-            if side > self._largest:
-                diagonal = ridge + np.array(
-                    [design.transposed_times(weights * part, rows, squared=True) for part in free]
-                )
-                solve = diagonal.__rtruediv__
+            if side > self._largest_side:
+                squares = [design.transposed_times(weights * part, rows, squared=True) for part in free]
+                solve = (ridge + np.array(squares)).__rtruediv__
             elif by_rows:
                 solve = self._through_rows(rows, free, weights, ridge)
             else:
-                work = rows.size * design.stored**2
-                stride = int(work // MOST_GRAM_WORK) + 1 if loss.outputs == 1 else 1
-                # While the free rows still change wholesale, a few for each feature give as good a step as all.
-                rough = loss.outputs == 1 and unsettled and work > ROUGH_GRAM_WORK and design.stored > 100
-                stride = max(stride, rows.size // (ROUGH_ROWS * design.width)) if rough else stride
-                exact = rough or stride == 1
-                matrix = self._features_matrix(in_use, rows, free, stride, self._precision(weights))
-                solve = _solver(matrix, np.tile(ridge, loss.outputs), stiffness)
+                stride, exact = self._sampling(rows.size, unsettled)
+                matrix = self._features_matrix(is_free, rows, free, stride, curvature)
+                solve = _solver(matrix, np.tile(ridge, loss.outputs), curvature)
             if exact:
                 return solve(-gradient)
-            direction, converged = conjugate_gradients(curved, solve, -gradient, accuracy, self.job)
-            hopeless = side <= self._largest or side > LARGEST_FACTOR or self.job.afford(32 * side**2) < 32 * side**2
-            if converged or hopeless:
+            direction, converged = conjugate_gradients(hessian_times, solve, -gradient, accuracy, self.job)
+            if converged or not self._largest_side < side <= thresholds.LARGEST_FACTOR_SIDE:
                 return direction
-            self._largest = side
-
-    def _features_matrix(self, in_use: Array, rows: Array, free: Array, stride: int, dtype: Any) -> Array:
-        design, loss = self.design, self.loss
-        if loss.outputs > 1:
-            return self._joint_matrix(rows, free)
-        if stride > 1:
-            return design.gram(stride * loss.costs[rows[::stride]], rows[::stride], dtype=dtype)
-        changed = rows if self._held is None else (in_use != self._held[0]).nonzero()[0]
-        if self._held is None or changed.size >= rows.size or self._held[2] is not dtype:
-            matrix = design.gram(loss.costs[rows], rows, dtype=dtype)
-        else:
-            matrix, entering = self._held[1], in_use[changed]
-            for part, apply in ((changed[entering], np.add), (changed[~entering], np.subtract)):
-                if part.size:
-                    apply(matrix, design.gram(loss.costs[part], part, dtype=dtype), out=matrix)
-        self._held = in_use.copy(), matrix, dtype
-        return matrix
-
-    def _precision(self, weights: Array) -> Any:
-        """Float32 tiles where they save much, and their rounding of the matrix's trace is small beside the ridge."""
-        design = self.design
-        return np.float32 if design.stored > 100 and 1e-7 * weights.sum() * design.typical_norm < 0.1 else np.float64
+            if self.job.afford(32 * side**2) < 32 * side**2:
+                return direction
+            self._largest_side = side
 
     def forget(self) -> None:
-        """Build the matrix afresh next time: rows taken out of it leave their rounding behind.
+        """After a step that gained nothing, drop each shortcut that may have cost precision.
 
-        Nor insist on a system any longer: the shape chooses the one that cancels less.
+        The matrix is built afresh in float64, and the shape alone chooses between the two systems.
         """
-        self._held = self.by_rows = None
+        self._kept, self.by_rows, self._may_round = None, None, False
+
+    def _sampling(self, count: int, unsettled: bool) -> tuple[int, bool]:
+        """The stride of the free rows that make the features' matrix, and whether its solution is the direction.
+
+        If it is not, the matrix is only the preconditioner of conjugate gradients.
+        """
+        design, work = self.design, count * self.design.stored**2
+        if self.loss.outputs > 1:
+            return 1, True
+        stride = int(work // thresholds.MOST_GRAM_WORK) + 1
+        if unsettled and work > thresholds.ROUGH_GRAM_WORK and design.stored > thresholds.LONG_ROW:
+            return max(stride, count // (thresholds.ROUGH_ROWS * design.width)), True
+        return stride, stride == 1
+
+    def _features_matrix(self, is_free: Array, rows: Array, free: Array, stride: int, curvature: float) -> Array:
+        """Gᵀ diag(costs) G on the free rows. Float32 tiles serve while their rounding is small beside the ridge."""
+        design, costs = self.design, self.loss.costs
+        if self.loss.outputs > 1:
+            return self._joint_matrix(rows, free)
+        rounds = self._may_round and curvature * costs[rows].sum() * design.typical_norm < 1e6
+        dtype = np.float32 if rounds else np.float64
+        if stride > 1:
+            matrix = design.gram(stride * costs[rows[::stride]], rows[::stride], dtype=dtype)
+        else:
+            updated = self._updated_matrix(is_free, rows.size, dtype)
+            matrix = design.gram(costs[rows], rows, dtype=dtype) if updated is None else updated
+            self._kept = is_free, matrix, dtype
+        if rounds and not curvature * matrix.diagonal()[: design.features].sum() < 1e7:  # A wild row is among them.
+            self._may_round = False
+            return self._features_matrix(is_free, rows, free, stride, curvature)
+        return matrix
+
+    def _updated_matrix(self, is_free: Array, count: int, dtype: FloatType) -> Array | None:
+        """The last matrix with the rows that have entered and left, unless a new one would be cheaper or sounder."""
+        if self._kept is None or self._kept[2] is not dtype:
+            return None
+        was_free, matrix, _ = self._kept
+        entering, leaving = (is_free > was_free).nonzero()[0], (is_free < was_free).nonzero()[0]
+        if entering.size + leaving.size >= count:
+            return None
+        if entering.size:
+            matrix += self.design.gram(self.loss.costs[entering], entering, dtype=dtype)
+        if leaving.size:
+            before = matrix.trace()
+            matrix -= self.design.gram(self.loss.costs[leaving], leaving, dtype=dtype)
+            if not matrix.trace() > before / 1000:  # A wild row has left, and its rounding error would stay.
+                return None
+        return matrix
 
     def _joint_matrix(self, rows: Array, free: Array) -> Array:
         outputs, width = self.loss.outputs, self.design.width
@@ -121,13 +138,13 @@ class Directions:
         return matrix.reshape(outputs * width, -1)
 
     def _through_rows(self, rows: Array, free: Array, weights: Array, ridge: Array) -> Solve:
-        """Woodbury's identity, as if the intercept were penalised too: conjugate gradients mend that in a step."""
+        """Solve by Woodbury's identity. It penalises the intercept too, which conjugate gradients mend in a step."""
         design, inverse = self.design, np.ones(ridge.size)
         if not rows.size:
             return ridge.__rtruediv__
         square = design.row_gram(rows)
-        inverse[design.features :] = size = float(square.diagonal().mean()) + 1 / weights.mean()
-        outputs, places = free.nonzero()  # one unknown for each free entry of u
+        inverse[design.features :] = size = typical_mean(square.diagonal()) + 1 / typical_mean(weights)
+        outputs, places = free.nonzero()  # Each free dual variable is an unknown.
         moves = self.loss.project(free[:, places], np.eye(len(free))[:, outputs])
         solve = _solver(
             (square + size * design.groups)[np.ix_(places, places)] * (moves.T @ moves), 1 / weights[places], 1
@@ -148,7 +165,7 @@ class Directions:
 
 
 def _solver(matrix: Array, ridge: Array, factor: float) -> Solve:
-    """Solves (factor x matrix + diag(ridge)) x = b, for b of any shape."""
+    """A function that solves (factor x matrix + diag(ridge)) x = b, for b of any shape."""
     if (solve := cholesky_solver(matrix, ridge / factor)) is None:
         raise ValueError(OVERFLOW)
     return lambda right: solve(right.reshape(-1)).reshape(right.shape) / factor
@@ -161,12 +178,12 @@ def conjugate_gradients(
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)
     first = size = float(np.vdot(residual, direction))
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(thresholds.CONJUGATE_ITERATIONS):
         image = times(direction)
-        if not (bend := float(np.vdot(direction, image))) > 0 or not size > 0:
+        if not (rise := float(np.vdot(direction, image))) > 0 or not size > 0:
             return solution, True
-        solution += size / bend * direction
-        residual -= size / bend * image
+        solution += size / rise * direction
+        residual -= size / rise * image
         scaled = precondition(residual)
         before, size = size, float(np.vdot(residual, scaled))
         if size <= accuracy**2 * first or job.out_of_time():

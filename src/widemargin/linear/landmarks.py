@@ -5,18 +5,19 @@ support vectors may only be landmarks.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from widemargin.kernels.factor import pivoted_cholesky
+from widemargin.kernels.factor import pivoted_cholesky, row_scales
 from widemargin.kernels.gram import Gram
+from widemargin.kernels.packing import FloatType
 from widemargin.linear.design import Design
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 
-LEAST_PIVOT = 1e-9  # of the largest: a landmark that adds less is dropped
+LEAST_PIVOT = 1e-9  # A landmark whose pivot is below this share of the largest adds too little, and is dropped.
 
 
 class LandmarkDesign(Design):
@@ -25,22 +26,28 @@ class LandmarkDesign(Design):
     def __init__(self, gram: Gram, rows: Array, candidates: Array, job: Job) -> None:
         """`candidates` are positions among the rows. Those that are kept become `chosen`."""
         matrix = gram.square(rows[candidates])
+        scales = row_scales(matrix.diagonal())[:, None]  # A wildly long row must not set the least pivot.
+        if scales.max() > 1:
+            matrix = matrix / scales / scales.T
         factor, order = pivoted_cholesky(matrix, LEAST_PIVOT * abs(matrix.diagonal().max()))
-        self._gram, self._rows, self.workers = gram, rows, job.workers
-        self.chosen, self.triangle = candidates[order[: factor.shape[1]]], factor[: factor.shape[1]]
+        kept, self.triangle = order[: factor.shape[1]], factor[: factor.shape[1]]
+        # Applying L⁻¹ once, to the sum of the tiles, is half the work, but magnifies rounding by L's condition squared.
+        self._whitens_tiles = bool(kept.size and self.triangle[-1, -1] < 1e-3 * self.triangle[0, 0])
+        self.triangle *= scales[kept]
+        self._gram, self._rows, self.workers, self.chosen = gram, rows, job.workers, candidates[kept]
         self._landmarks = rows[self.chosen]
         self.count, self.features, self.stored = rows.size, self.chosen.size, float(self.chosen.size)
         self.group, self.groups, self.sparse, self._all = None, 1, False, np.arange(rows.size)
 
     def coefficients(self, w: Array) -> Array:
-        """α."""
+        """The landmarks' coefficients α, for this w."""
         return self._solve(w, "T")
 
     @cached_property
     def typical_norm(self) -> float:
         return self._gram.magnitude(self._rows)
 
-    def _solve(self, right: Array, transposed: Any = "N") -> Array:
+    def _solve(self, right: Array, transposed: Literal["N", "T"] = "N") -> Array:
         return np.asarray(solve_triangular(self.triangle, right, transposed, lower=True, check_finite=False))
 
     def _feature_scores(self, vector: Array, rows: Array) -> Array:
@@ -49,16 +56,11 @@ class LandmarkDesign(Design):
     def _feature_sums(self, weights: Array, rows: Array, squared: bool) -> Array:
         return self._solve(self._gram.product(self._rows[rows], weights, self._landmarks))
 
-    def _tile(self, rows: Array, scales: Array, dtype: Any) -> Array:
+    def _tile(self, rows: Array, scales: Array, dtype: FloatType) -> Array:
         tile = self._gram.block(self._rows[rows], self._landmarks, np.float64)[:, : self.features]
         tile *= scales[:, None]
         return self._solve(tile.T).T if self._whitens_tiles else tile
 
-    @property
-    def _whitens_tiles(self) -> bool:
-        """Applying L⁻¹ once, to the sum, is half the work, but magnifies its rounding by L's condition squared."""
-        return bool(self.features and self.triangle[-1, -1] < 1e-3 * self.triangle[0, 0])
-
-    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: Any) -> Array:
+    def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: FloatType) -> Array:
         gram = super()._feature_gram(weights, rows, columns, np.float64)
         return gram if self._whitens_tiles else self._solve(self._solve(gram).T)

@@ -1,6 +1,7 @@
 """The penalty on w."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,14 @@ from widemargin.runtime.compiler import Array
 
 @dataclass(frozen=True)
 class Penalty:
+    """½ Σ factor x w², or Σ factor x |w|. Each column of the design has a factor, which is 0 for a free intercept."""
+
     factors: Array
     is_l1: bool = False
+
+    @cached_property
+    def has_free_intercept(self) -> bool:
+        return not self.factors.all()
 
     def value(self, w: Array) -> float:
         return float((self.factors * (np.abs(w) if self.is_l1 else w * w / 2)).sum())
@@ -20,10 +27,11 @@ class Penalty:
         by_entry = np.where(w != 0, np.sign(w), -np.sign(direction)) if self.is_l1 else w
         return float((self.factors * by_entry * direction).sum())
 
-    def conjugate(self, pull: Array) -> tuple[float, float]:
-        """The factor that makes a dual point with this Gᵀβ feasible, and what the penalty then takes from its gain."""
-        priced = self.factors > 0
-        ratios = pull[:, priced] / self.factors[priced]
-        if self.is_l1:
-            return 1 / max(1.0, float(np.abs(ratios).max())), 0.0
-        return 1.0, float((ratios * pull[:, priced]).sum() / 2)
+    def gap(self, w: Array, dual_w: Array) -> tuple[float, float]:
+        """The factor that makes duals with Gᵀβ = `dual_w` feasible, and the penalty's part of the duality gap then."""
+        penalised = slice(-1 if self.has_free_intercept else None)
+        factors, w, dual_w = self.factors[penalised], w[:, penalised], dual_w[:, penalised]
+        if not self.is_l1:
+            return 1.0, float(((factors * w - dual_w) ** 2 / factors).sum() / 2)
+        shrinkage = 1 / float(np.abs(dual_w / factors).max(initial=1))
+        return shrinkage, float((factors * np.abs(w) - shrinkage * dual_w * w).sum())

@@ -62,7 +62,24 @@ PARALLEL_BATCH_WORK = 2**18  # Rows x cost, over all pairs. With less, threads d
 PARALLEL_TASK_WORK = 2**22  # The same for a mean task's rows² x cost, in the outer loop.
 
 
-# Linear models
+# Linear models. A matrix's side is its number of features, or of free dual variables.
+
+TINY_DESIGN = 2**14  # With so few values in X, solving far past the tolerance costs next to nothing.
+PARALLEL_DESIGN = 2**16  # With fewer values in X, solving the classes side by side does not repay the threads.
+PASS_VALUES = 2**21  # A pass over X goes in pieces of so many values: about a millisecond for one thread.
+TILE_VALUES = 2**18  # A tile of X with so many values, copied for BLAS, stays in the second-level cache.
+SPARSE_GRAM_DENSITY = 0.2  # Above it, BLAS on dense tiles multiplies sparse rows faster than a loop over their entries.
+DESCENT_FEATURES = 300  # Sparse rows with more features are nearly orthogonal, so coordinate descent is tried first.
+DENSE_FACTOR_SIDE, SPARSE_FACTOR_SIDE = 1200, 300  # Up to these sides, a factor is faster than conjugate gradients.
+CHOSEN_FACTOR_SIDE = 2000  # Up to this side, the system that the user chose by `dual` is factored.
+CONJUGATE_ITERATIONS = 150  # If so many do not converge, the system is ill-conditioned and a factor is faster.
+LARGEST_FACTOR_SIDE = 5000  # A larger factor takes too much time and memory even then.
+LONG_ROW = 100  # From so many entries in a row, the features' matrix takes most of a step, and shortcuts pay.
+MOST_GRAM_WORK = 2e11  # Past so many operations, a sample of the rows makes that matrix, as a preconditioner.
+ROUGH_GRAM_WORK = 1e9  # Past these, a sample serves as the matrix itself while the free rows still change wholesale.
+ROUGH_ROWS = 3  # That sample has so many rows for each feature, which gives about as good a step as all the rows.
+LASSO_FEATURES = 2000  # An L1 step works on at most so many features, since it holds their square matrix.
+LASSO_WORK = 1e8  # After so many operations on one quadratic model, a fresh model is a better use of the time.
 
 
 # Prediction
