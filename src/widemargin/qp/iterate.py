@@ -9,6 +9,7 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import FloatType
 from widemargin.qp.certificate import Certifier, doubtful_rows, multipliers_and_gap
 from widemargin.qp.problem import Problem, State
+from widemargin.qp.wild_rows import WildRows
 from widemargin.qp.working_set import extremes
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
@@ -19,15 +20,19 @@ class Iterate:
     """A feasible β with its gradient, which is updated from kernel values of the type `dtype`."""
 
     def __init__(self, problem: Problem, gram: Gram) -> None:
-        self.problem, self.gram, self.groups = problem, gram, len(problem.sums)
+        self.gram, self.groups = gram, len(problem.sums)
         self.beta, self.gradient = np.zeros(problem.linear.shape), problem.linear.astype(np.float64, order="C")
-        parts = (self.beta, self.gradient, problem.lower, problem.upper, problem.group)
-        self.state = State(*(part.reshape(-1) for part in parts))
-        self.wild = gram.wild_rows(problem.rows)
+        self.bound_by(problem)
+        self.wild = WildRows(problem, gram)
         self.dtype = self._cheapest_precision()
         self.steps = 0
         self.updates = 0  # of the gradient, since it was computed afresh
         self._certifier = Certifier(problem, gram)
+
+    def bound_by(self, problem: Problem) -> None:
+        """Take this problem, which differs from the last at most in its bounds."""
+        parts = (self.beta, self.gradient, problem.lower, problem.upper, problem.group)
+        self.problem, self.state = problem, State(*(part.reshape(-1) for part in parts))
 
     @cached_property
     def has_wild_target(self) -> Array:
@@ -37,7 +42,7 @@ class Iterate:
     def _cheapest_precision(self) -> FloatType:
         """Float32 if a step to a typical bound would leave only a small error in the gradient."""
         problem = self.problem
-        if problem.rows.size <= thresholds.TINY_ROWS or problem.reach < math.inf or self.wild.size:
+        if problem.rows.size <= thresholds.TINY_ROWS or problem.reach < math.inf or self.wild:
             return np.float64
         sample, bound = problem.rows[:: max(1, problem.rows.size // 64)], typical_mean(problem.upper - problem.lower)
         error = self.gram.rounding(sample, np.full(sample.size, bound / sample.size), problem.rows, np.float32).max()
@@ -69,7 +74,19 @@ class Iterate:
         return extremes(self.state, self.groups)[2]
 
     def multipliers_and_gap(self) -> tuple[Array, float]:
-        return multipliers_and_gap(self.state, *extremes(self.state, self.groups)[:2], self.problem.inclusive)
+        multipliers, gap = multipliers_and_gap(
+            self.state, *extremes(self.state, self.groups)[:2], self.problem.inclusive
+        )
+        if self.wild:  # A wild row that has not settled must not take the intercept away from the others.
+            ends = np.sort(extremes(self._usual(np.arange(self.problem.rows.size)), self.groups)[:2], axis=0)
+            multipliers = multipliers.clip(*ends)
+        return multipliers, gap
+
+    def _usual(self, positions: Array) -> State:
+        """The variables of these rows, but for the wild ones."""
+        is_usual = np.zeros(self.beta.shape, np.bool_)
+        is_usual[:, positions], is_usual[:, self.wild.positions] = True, False
+        return self.state.take(is_usual.reshape(-1))
 
     # Moving it
 
@@ -83,10 +100,10 @@ class Iterate:
 
     def follow(self, other: "Iterate", factor: float) -> None:
         """Move near a multiple of another problem's point on the same rows, and reuse its gradient if possible."""
-        start, rows = self.problem.feasible(factor * other.beta, self.wild), self.problem.rows
+        start, rows = self.problem.feasible(factor * other.beta, self.wild.positions), self.problem.rows
         if other.dtype is np.float64:
             self.dtype = np.float64
-        if self.dtype is not other.dtype or self.wild.size:
+        if self.dtype is not other.dtype or self.wild:
             return self.move_to(start)
         change = (start - factor * other.beta).sum(axis=0)
         self.gradient -= factor * other.expansion() + self.gram.product(rows, change, rows, self.dtype)
@@ -112,7 +129,7 @@ class Iterate:
 
     def recheck(self, allowed_error: float) -> float:
         """Make the gradient exact to float64 wherever that can matter. Returns the violation."""
-        if self.wild.size:  # Their huge updates round the running sums, for which the certifier does not allow.
+        if self.wild:  # Their huge updates round the running sums, for which the certifier does not allow.
             self.move_to(self.beta)
         elif self._may_be_inexact(allowed_error):
             self._certifier.recheck(self.state, self.dtype)
@@ -130,7 +147,8 @@ class Iterate:
         rows, coefficients = self.problem.rows, self.beta.sum(axis=0)
         used = coefficients.nonzero()[0]
         noise = self.gram.noise(rows[used], coefficients[used], rows) if used.size else np.zeros(rows.size)
-        noise[self.wild] *= 2  # for what `discount_noise` has taken off
+        if self.wild:  # `discount_noise` may have added as much again.
+            noise[self.wild.positions] = 2 * self.wild.noise(self.gram, coefficients)
         return noise
 
     def noise(self, negligible: float) -> float:
@@ -141,18 +159,15 @@ class Iterate:
         return float(noise.max(initial=0))
 
     def discount_noise(self, current: Array) -> None:
-        """Recompute each wild row's gradient, and move it towards its multiplier by as much as its noise.
+        """Recompute each wild row's gradient, and set it to its multiplier if it is within its noise of that.
 
-        That noise can exceed the tolerance by many powers of ten. The solver would otherwise chase it, and never
-        settle the other rows. `current` has the positions of the rows whose gradient is up to date.
+        `current` has the positions of the rows whose gradient is up to date.
         """
-        if not self.wild.size or not self.beta.any():
+        if not self.wild or not self.beta.any():
             return
-        problem, wild, coefficients = self.problem, self.wild, self.beta.sum(axis=0)
-        is_usual = np.zeros(self.beta.shape, np.bool_)
-        is_usual[:, current], is_usual[:, wild] = True, False
-        usual = self.state.take(is_usual.reshape(-1))
+        problem, wild, coefficients = self.problem, self.wild.positions, self.beta.sum(axis=0)
+        usual = self._usual(current)
         multipliers = multipliers_and_gap(usual, *extremes(usual, self.groups)[:2], False)[0]
         gradient = problem.linear[:, wild] - self.gram.product(problem.rows, coefficients, problem.rows[wild])
-        noise = self.gram.noise(problem.rows, coefficients, problem.rows[wild])
-        self.gradient[:, wild] = np.clip(multipliers[problem.group[:, wild]], gradient - noise, gradient + noise)
+        own, noise = multipliers[problem.group[:, wild]], self.wild.noise(self.gram, coefficients)
+        self.gradient[:, wild] = np.where(np.abs(gradient - own) <= noise, own, gradient)

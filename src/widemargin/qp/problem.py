@@ -53,12 +53,16 @@ class Problem:
         beta = guess.astype(np.float64, order="C")
         flat, lower, upper, group = (part.reshape(-1) for part in (beta, self.lower, self.upper, self.group))
         if spared is not None and spared.size:
-            low, high = self.lower.copy(), self.upper.copy()
-            low[..., spared] = high[..., spared] = beta.clip(low, high)[..., spared]
-            return self.feasible(replace(self, lower=low, upper=high).feasible(beta))
+            return self.feasible(self.pinned(beta, spared).feasible(beta))
         for own, total in enumerate(self.sums):
             make_feasible(flat, lower, upper, group, own, float(total))
         return beta
+
+    def pinned(self, beta: Array, positions: Array) -> "Problem":
+        """The same problem, with the variables of these rows held at their values in beta."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[..., positions] = upper[..., positions] = beta.clip(lower, upper)[..., positions]
+        return replace(self, lower=lower, upper=upper)
 
 
 @compiled

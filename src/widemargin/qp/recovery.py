@@ -2,7 +2,8 @@
 
 A descent ends when the gradient at hand meets the goal, or when it stalls. The gradient is then rechecked in float64.
 If the tolerance is not met, the remedies are a second-order round, a sharper form of the kernel, a tighter goal, and
-float64 kernel values. When none of them helps any more, the solver ends on precision with the best model that it saw.
+float64 kernel values. If wild rows defeat them all, the last remedy is to solve without those rows. When nothing helps
+any more, the solver ends on precision with the best model that it saw.
 """
 
 import math
@@ -49,7 +50,7 @@ class Stalls:
         if point.dtype is np.float32:
             point.move_to(point.beta, np.float64)
         start, gradient = point.snapshot()
-        point.move_to(self.second_order.improve(point.problem, point.state, goal).reshape(start.shape))
+        point.move_to(self.second_order.improve(point, goal).reshape(start.shape))
         point.steps += 1
         gain = point.gain_since(start, gradient)
         if point.objective() > point.problem.reach / 2:
@@ -68,7 +69,7 @@ class Recovery:
 
     def __init__(self, point: Iterate, stalls: Stalls, tolerance: float, allowed_error: float) -> None:
         self._point, self._stalls, self._tolerance, self._allowed_error = point, stalls, tolerance, allowed_error
-        self.goal = AIM * tolerance
+        self.goal, self._problem = AIM * tolerance, point.problem
         self._before = point.snapshot()
         self._least_violation, self._setbacks = math.inf, 0
         self._best_advantage, self._best_beta = -math.inf, self._before[0]
@@ -90,17 +91,17 @@ class Recovery:
         elif stop not in (None, Stop.CONVERGED) or violation + noise <= tolerance:
             return self._certificate(stop or Stop.CONVERGED, noise)
         elif violation <= max(tolerance, self._usual(noise)):
-            return self._best_seen()
+            return self._give_up(is_settled=True)
         elif violation > self._least_violation / 2 and point.dtype is np.float32:
             point.move_to(point.beta, np.float64)
         elif self._count_setbacks(violation) == MOST_SETBACKS:
-            return self._best_seen()
+            return self._give_up(is_settled=False)
         self._before = point.snapshot()
         return None
 
     def _usual(self, noise: float) -> float:
         """The noise without that of the wild rows, which their gradient has already been allowed."""
-        return min(noise, float(np.delete(self._point.row_noise(), self._point.wild).max()))
+        return min(noise, float(np.delete(self._point.row_noise(), self._point.wild.positions).max()))
 
     def _count_setbacks(self, violation: float) -> int:
         """How many descents in a row have neither halved the violation nor raised the objective by much."""
@@ -116,21 +117,33 @@ class Recovery:
         """Rank a model by how far its primal objective is below the best constant's, leaving out the wild rows."""
         point = self._point
         errors: Array = np.where(point.has_wild_target, np.nan, point.row_noise())
-        errors[point.wild] = np.nan
+        errors[point.wild.positions] = np.nan
         with np.errstate(all="ignore"):
             own, constant = primal_objectives(point.state, point.problem, point.multipliers_and_gap()[0], errors)
             advantage = constant - own - max(point.energy(), 0) / 2
         if advantage > self._best_advantage:
             self._best_advantage, self._best_beta = advantage, point.beta.copy()
 
-    def _best_seen(self) -> Solution:
+    def _give_up(self, is_settled: bool) -> Solution | None:
+        """End with the best model seen. But if wild rows may be to blame, first prepare a descent without them."""
+        point, wild = self._point, self._point.wild.positions
         self._keep_if_best()
-        if self._best_advantage > 0 and not np.array_equal(self._best_beta, self._point.beta):
-            self._point.move_to(self._best_beta, np.float64)
-        return self._certificate(Stop.PRECISION, self._point.noise(negligible=0))
+        if wild.size and point.problem is self._problem and not (is_settled and self._best_advantage > 0):
+            start = self._problem.feasible(np.zeros(point.beta.shape), wild)
+            point.bound_by(self._problem.pinned(start, wild))
+            point.move_to(start)
+            self._before, self._least_violation, self._setbacks = point.snapshot(), math.inf, 0
+            return None
+        if self._best_advantage > 0 and not np.array_equal(self._best_beta, point.beta):
+            point.move_to(self._best_beta, np.float64)
+        return self._certificate(Stop.PRECISION, point.noise(negligible=0))
 
     def _certificate(self, stop: Stop, noise: float) -> Solution:
         point = self._point
+        if point.problem is not self._problem:  # The certificate is for all the rows, even those that were set aside.
+            self._keep_if_best()
+            point.bound_by(self._problem)
+            stop, noise = Stop.PRECISION if stop is Stop.CONVERGED else stop, point.noise(negligible=0)
         (multipliers, gap), violation = point.multipliers_and_gap(), point.violation()
         if not np.isfinite(multipliers).all() or not violation < math.inf:
             raise ValueError(OVERFLOW)

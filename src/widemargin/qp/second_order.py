@@ -12,6 +12,7 @@ from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import Matrix
 from widemargin.linear.design import Design
 from widemargin.qp.interior_point import interior_point
+from widemargin.qp.iterate import Iterate
 from widemargin.qp.problem import Problem, State
 from widemargin.qp.working_set import WORST, extremes, select
 from widemargin.runtime import thresholds
@@ -71,28 +72,28 @@ class SecondOrder:
         self.columns = self.stored = factor.shape[1]
         return factor
 
-    def improve(self, problem: Problem, state: State, goal: float) -> Array:
+    def improve(self, point: Iterate, goal: float) -> Array:
         """A feasible beta that is optimal, or nearly, on a block of the free variables and the worst violators."""
-        beta, gradient, lower, upper, group = state
-        groups = len(problem.sums)
-        members = np.flatnonzero(lower < upper) if self.is_whole else self._choose(state, groups)
+        problem, groups, (beta, gradient, _, _, group) = point.problem, point.groups, point.state
+        lower, upper = (bounds.reshape(-1) for bounds in point.wild.confined(problem, self.gram, point.beta))
+        members = np.flatnonzero(lower < upper) if self.is_whole else self._choose(point.state, groups)
         rows, start = problem.rows[members % problem.rows.size], beta[members]
-        bounds = (np.maximum(lower[members], -problem.reach), np.minimum(upper[members], problem.reach))
+        wild = np.isin(members % problem.rows.size, point.wild.positions).nonzero()[0]
         sums = tuple(
             total - math.fsum(np.delete(beta, members)[np.delete(group, members) == own])
             for own, total in enumerate(problem.sums)
         )
-        block = Problem(rows, gradient[members], *bounds, group[members], sums)
+        block = Problem(rows, gradient[members], lower[members], upper[members], group[members], sums)
         with serial_blas(), np.errstate(all="ignore"):
             factor = self._factor_of(members % problem.rows.size)
             design = Design(factor, self.job.workers, group=block.group, groups=groups)
             rooms = (start - block.lower, block.upper - start)
             move, sides = interior_point(design, gradient[members], *rooms, goal, self.job.out_of_time)
-            landed = block.feasible(np.choose(sides + 1, [block.lower, start + move, block.upper]))
+            landed = block.feasible(np.choose(sides + 1, [block.lower, start + move, block.upper]), wild)
             with suppress(np.linalg.LinAlgError):  # LAPACK's SVD fails on a rare matrix; the steps so far stand
                 self._newton_steps(block, factor, start, landed, goal)
         improved = beta.copy()
-        improved[members] = block.feasible(landed)  # a long Newton step rounds the sums too
+        improved[members] = block.feasible(landed, wild)  # a long Newton step rounds the sums too
         return improved
 
     def _choose(self, state: State, groups: int) -> Array:

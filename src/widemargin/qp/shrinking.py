@@ -48,7 +48,7 @@ class ActiveSet:
 
     def extremes(self) -> tuple[Array, Array, float]:
         """The `extremes` of the active variables, with the noise in wild rows discounted."""
-        if self._point.wild.size:
+        if self._point.wild:
             self._write_back()
             self._point.discount_noise(self.positions)
             self.gradient[:] = self._point.gradient[:, self.positions]

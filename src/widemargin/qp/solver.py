@@ -68,7 +68,7 @@ class Solver:
     def _solve_some(self, active: ActiveSet, working_set: Array, goal: float) -> tuple[int, Array, float]:
         """Cut the working set's violation to a tenth. Returns the steps, the variables that moved, and the gain."""
         point, state, rows = self.point, active.state, active.rows[working_set % active.rows.size]
-        block = self.gram.block(rows, rows, point.dtype)
+        block = point.wild.damped(self.gram.block(rows, rows, point.dtype), rows)
         change, steps = solve_block(block, working_set, state, point.groups, 0.9 * goal, 0.1, self._allowance(rows))
         before = state.gradient[working_set]
         active.update(rows, change)
@@ -79,7 +79,7 @@ class Solver:
         """Solve all the active variables to the goal, by runs of SMO on one block with Newton steps between them."""
         point, state, size = self.point, active.state, active.beta.size
         variables, rows = np.arange(size), np.concatenate([active.rows] * len(active.beta))
-        block, allowed = self.gram.block(rows, rows, point.dtype), self._allowance(rows)
+        block, allowed = point.wild.damped(self.gram.block(rows, rows, point.dtype), rows), self._allowance(rows)
         aim = goal * (1e-9 if self.problem.rows.size <= thresholds.TINY_ROWS else 0.9)
         fraction, run, total = 1e-5 if point.dtype is np.float32 else 1e-14, 3 * max(size, 500), 0
         moved = np.zeros(size, np.bool_)
@@ -120,7 +120,9 @@ class Solver:
     def start(self, guess: Array | None = None) -> "Solver":
         """Begin from a feasible point near the guess, or near zero."""
         if guess is not None or any(self.problem.sums):
-            self.point.move_to(self.problem.feasible(self.point.beta if guess is None else guess, self.point.wild))
+            self.point.move_to(
+                self.problem.feasible(self.point.beta if guess is None else guess, self.point.wild.positions)
+            )
             self.point.rescale()
         return self
 
