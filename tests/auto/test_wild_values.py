@@ -1,0 +1,71 @@
+"""By default, one wild cell or target leaves the held-out result nearly as it is on the clean table."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from widemargin import AutoSVM, compare
+from widemargin.cli.main import main
+from widemargin.interop.libsvm.data import write_libsvm
+
+
+def table(rows, seed, classes=False):
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.normal(size=(3, rows))
+    y = 2 * a + np.sin(b) + 0.2 * rng.normal(size=rows)
+    return pl.DataFrame({"a": 50 + 10 * a, "b": b, "c": c, "y": (y > 0).astype(int) if classes else 100 * y})
+
+
+def spoiled(frame, column, value):
+    return frame.with_columns(frame[column].clone().scatter(7, value))
+
+
+@pytest.mark.parametrize(
+    ("classes", "column", "value", "settings"),
+    [
+        (True, "a", 99999, {}),
+        (False, "a", -1e12, {}),
+        (False, "y", 1e10, {}),
+        (False, "y", -9999999, {"tune": False}),
+        (False, "a", 99999, {"model": "linear-svr"}),
+        (False, "y", 1e10, {"model": "linear-svr"}),
+    ],
+)
+def test_auto_svm(classes, column, value, settings):
+    train, test = table(150, 0, classes), table(1000, 1, classes)
+    clean, dirty = (
+        AutoSVM(cv=0, **settings).fit(frame, "y").score(test, "y") for frame in (train, spoiled(train, column, value))
+    )
+    assert dirty > clean - 0.025 > 0.85
+
+
+@pytest.mark.parametrize("libsvm", [False, True])
+@pytest.mark.parametrize(("classes", "column"), [(True, "a"), (False, "y")])
+def test_the_command_line(tmp_path, monkeypatch, capsys, libsvm, classes, column):
+    monkeypatch.chdir(tmp_path)
+    train = table(150, 0, classes)
+    for name, frame in {"clean": train, "dirty": spoiled(train, column, 1e9), "test": table(1000, 1, classes)}.items():
+        write_libsvm(name, frame.drop("y").to_numpy(), frame["y"].to_numpy()) if libsvm else frame.write_csv(name)
+    scores = []
+    for name in ("clean", "dirty"):
+        assert main(["fit", name, "-o", "model", "--cv", "0", *([] if libsvm else ["-t", "y"])]) == 0
+        capsys.readouterr()
+        assert main(["evaluate", "model", "test", "--json"]) == 0
+        scores.append(json.loads(capsys.readouterr().out)["accuracy" if classes else "r2"])
+    assert scores[1] > scores[0] - 0.025 > 0.85
+
+
+def test_a_score_that_one_row_dominates_is_also_given_without_it():
+    with pytest.warns(UserWarning, match=r"1 of 150 scored rows.*target is 1e\+10.*Without them R2 is 0\.[89]"):
+        assert AutoSVM(tune=False).fit(spoiled(table(150, 0), "y", 1e10), "y").cv_score_ < 0.01
+
+
+def test_a_comparison_keeps_its_grid_and_its_scores():
+    frame = table(120, 0, classes=True)
+    clean, dirty = (
+        compare(rows.drop("y"), rows["y"], folds=3, repeats=1, Cs=[1]) for rows in (frame, spoiled(frame, "a", 99999))
+    )
+    assert dirty.search["params"] == clean.search["params"]
+    assert all(dirty.estimate(name).mean > clean.estimate(name).mean - 0.04 for name in clean.ranking)
