@@ -5,10 +5,13 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy.sparse import csr_matrix
 
 from widemargin import AutoSVM, compare
 from widemargin.cli.main import main
 from widemargin.interop.libsvm.data import write_libsvm
+
+pytestmark = pytest.mark.filterwarnings("ignore:Values far beyond")
 
 
 def table(rows, seed, classes=False):
@@ -55,6 +58,21 @@ def test_the_command_line(tmp_path, monkeypatch, capsys, libsvm, classes, column
         assert main(["evaluate", "model", "test", "--json"]) == 0
         scores.append(json.loads(capsys.readouterr().out)["accuracy" if classes else "r2"])
     assert scores[1] > scores[0] - 0.025 > 0.85
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame, csr_matrix])
+def test_a_lone_value_is_missing_but_a_rare_class_of_them_is_learned(form):
+    X, y = table(300, 0).drop("y").to_numpy(writable=True), np.arange(300) < 5
+    X[y, 0], X[9, 1] = 9000 + 100 * np.arange(5), 99999
+    with pytest.warns(UserWarning, match=r"treated as missing: 99999.0 in [^,]*$"):
+        model = AutoSVM(C=10, cv=0, probability=False).fit(form(X), y)
+    assert X[9, 1] == 99999 and np.array_equal(np.delete(model.predict(form(X)), 9), np.delete(y, 9))
+
+
+def test_a_novelty_detector_finds_the_wild_row_and_the_others_still_count():
+    frame = table(300, 0).drop("y")
+    model = AutoSVM("one-class", parameters={"nu": 0.2}).fit(spoiled(frame, "a", 99999))
+    assert model.predict(pl.DataFrame({"a": [50, 85, 99999], "b": [0] * 3, "c": [0] * 3})).tolist() == [1, -1, -1]
 
 
 def test_a_score_that_one_row_dominates_is_also_given_without_it():

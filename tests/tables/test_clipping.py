@@ -62,7 +62,7 @@ def test_the_bounds_are_saved_and_exported(tmp_path, form):
     onnxruntime = pytest.importorskip("onnxruntime")
     X = np.c_[ORDINARY["normal"], ORDINARY["years"]][:100]
     y = X[:, 0] / 10 + X[:, 1] / 5
-    X[0, 0], X[1, 1] = 99999, 0
+    X[:3, 0], X[3:6, 1] = 99999, 0
     model = AutoSVM(kernel="linear", C=1, cv=0).fit(form(X), y)
     assert np.abs(model.predict(form(X)) - y).max() < 20
     widemargin.save(model, tmp_path / "model")

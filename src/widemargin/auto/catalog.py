@@ -32,10 +32,6 @@ MODELS = {  # The first model of each task is its default.
 }
 
 
-def find_class(name: str) -> "type[BaseEstimator]":
-    return getattr(import_module("widemargin"), name)  # type: ignore[no-any-return]
-
-
 def stated_task(model: str | None, task: TaskName | None) -> TaskName | None:
     """The task that was stated, or that the stated model implies; None if the target must decide."""
     if model is not None and model not in MODELS:
@@ -64,7 +60,7 @@ def build(model: str, parameters: Parameters) -> "BaseEstimator":
     """The unfitted estimator. A parameter that it would ignore is an error."""
     from widemargin.estimators.parameters import check_parameters
 
-    owner = find_class(MODELS[model].estimator)
+    owner = getattr(import_module("widemargin"), MODELS[model].estimator)
     if unknown := sorted(parameters.keys() - inspect.signature(owner).parameters.keys()):
         raise ValueError(f"The model {model} has no parameter {unknown[0]}.")
     check_parameters(estimator := owner(**parameters))

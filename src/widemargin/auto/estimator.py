@@ -1,8 +1,8 @@
 """AutoSVM: from a table to a tuned model, with an honest score."""
 
 import warnings
-from collections.abc import Callable, Collection
-from typing import Any, Self
+from collections.abc import Callable, Collection, Hashable
+from typing import Self
 
 import numpy as np
 import scipy.sparse
@@ -27,6 +27,7 @@ from widemargin.storage.schema import Stored
 from widemargin.tables import TaskName
 from widemargin.tables.examples import Choices, Examples, gather_examples, listed
 from widemargin.tables.frames import TableLike
+from widemargin.tables.lone_values import without_lone_values
 from widemargin.tables.preprocessing import TablePreprocessor, table_steps
 from widemargin.tables.values import Kind
 
@@ -59,7 +60,8 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
         The number of outer folds behind `cv_score_`, or 0 for no score. By default there are five, of which a large
         table runs only enough to hold out 2,000 rows.
     scale, impute, max_categories, exact_text : optional
-        As in `TablePreprocessor`. A sparse matrix is only scaled: by default to ranges of 1, unless it lies in [-1, 1].
+        As in `TablePreprocessor`. A sparse matrix is only scaled. By default, unless it lies in [-1, 1], its wild
+        values are clipped and each feature is scaled to a range of 1.
     drop, keep, categorical : collection of str
         Columns to leave out; to use although they look like identifiers; and to treat as categories.
     random_state : int or None, default=0
@@ -94,7 +96,7 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
         kernel: str | None = None,
         C: float | None = None,
         gamma: float | str | None = None,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: dict[Hashable, float] | str | None = None,
         probability: bool | None = None,
         parameters: Parameters | None = None,
         tune: bool | None = None,
@@ -126,6 +128,8 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
         choices = Choices(stated_task(self.model, self.task), self.drop, self.keep, categories, self.exact_text)
         examples = gather_examples(X, y, choices)
         recipe, folds = write_recipe(self.get_params(), examples), outer_folds(examples, self.cv, self.random_state)
+        if recipe.clip and examples.task != "novelty":  # A novelty detector is there to find such values.
+            examples = without_lone_values(examples)
         with Progress(console=Console(stderr=True), transient=True, disable=not self.verbose) as bar:
             work = bar.add_task("Tuning" if recipe.free else "Fitting", total=1 + len(folds))
             fitted = recipe.fit(examples)

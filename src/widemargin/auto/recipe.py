@@ -34,7 +34,7 @@ class Recipe:
     free: list[str]  # The parameters to search for.
     relative: list[str]  # The parameters whose defaults are multiplied by the target's standard deviation.
     preprocessor: TablePreprocessor
-    clip: bool  # Whether the scaling of sparse rows may clip wild values.
+    clip: bool  # Whether the scaling is one that keeps wild values out.
     scoring: str | None
     seed: int | None
 
@@ -76,7 +76,7 @@ def write_recipe(settings: Parameters, examples: Examples) -> Recipe:
     steps = _preprocessor(settings, examples.X, usable)
     in_units = ("C", "epsilon") if examples.task == "regression" and steps.scale != "none" else ()
     relative = [name for name in in_units if name in usable and name not in given]
-    clip = settings["scale"] != "minmax"  # A stated "minmax" means the whole range.
+    clip = steps.scale != "none" and settings["scale"] != "minmax"  # A stated "minmax" means the whole range.
     return Recipe(model, estimator, free, relative, steps, clip, settings["scoring"], settings["random_state"])
 
 

@@ -33,7 +33,7 @@ def _weight(text: str) -> tuple[float, float]:
     return label, weight
 
 
-@commands.command(cls=_Weighted, context_settings={"help_option_names": ["--help"]})  # -h is shrinking
+@commands.command(cls=_Weighted, context_settings={"help_option_names": ["--help"]})  # Here -h means shrinking.
 def train(
     data: Annotated[Path, Argument(help="The training set.")],
     model: Annotated[Path | None, Argument(help="By default, the name of DATA plus .model, in this folder.")] = None,

@@ -29,7 +29,7 @@ def guarded(command: Callable[[], object]) -> int:
     said: set[str] = set()
 
     def warn(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in said:  # every fold would repeat it
+        if str(message) not in said:  # Every fold would repeat the same warning.
             said.add(str(message))
             say(f"warning: {message}")
 
@@ -41,7 +41,7 @@ def guarded(command: Callable[[], object]) -> int:
             sys.stdout.flush()
         except (KeyboardInterrupt, typer.Abort):
             code = INTERRUPTED
-        except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+        except BrokenPipeError:  # This happens under `| head`. Without the next line, Python would complain at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = PIPE_CLOSED
         except Exception as error:
@@ -55,7 +55,7 @@ def guarded(command: Callable[[], object]) -> int:
 
 
 def _cause(error: Exception) -> str:
-    if hasattr(error, "format_message"):  # Typer's own, about the arguments
+    if hasattr(error, "format_message"):  # Typer raised this error about the arguments.
         return str(error.format_message())
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from widemargin.auto.catalog import Parameters
 from widemargin.tables import TaskName
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     spread = [item for name in own for item in (members[name].values() if name in groups else [own[name]])]
 
     @wraps(command)
-    def gather(**values: Any) -> None:
+    def gather(**values: object) -> None:
         built = {name: groups[name](**{key: values.pop(key) for key in fields}) for name, fields in members.items()}
         command(**values, **built)
 
@@ -47,9 +48,9 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
-def given(group: Any) -> dict[str, Any]:
+def given(group: object) -> Parameters:
     """The options of a group that the user stated."""
-    return {name: value for name, value in asdict(group).items() if value is not None}
+    return {name: value for name, value in vars(group).items() if value is not None}
 
 
 @contextmanager

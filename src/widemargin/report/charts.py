@@ -10,7 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.metrics import confusion_matrix
+from sklearn.utils import Bunch
 from sklearn.utils.multiclass import unique_labels
 
 from widemargin.auto.metrics import auc
@@ -18,12 +21,19 @@ from widemargin.estimators.labels import known_labels
 from widemargin.report.roc import RATES, true_positive_rates
 from widemargin.report.style import FAINT, INK, LITERAL, all_shown, axes, colour, legend, shown, unframe
 from widemargin.runtime.compiler import Array
+from widemargin.selection.path import RegularizationPath
 
-_MOST_WRITTEN = 12  # cells along a side that have room for their numbers
+_MOST_WRITTEN = 12  # Up to this many cells along a side, there is room to write their numbers.
 _MOST_TICKS = 30
 
 
-def roc(y: Any, scores: Any, *, classes: Any = None, ax: Axes | None = None) -> Axes:
+def roc(
+    y: ArrayLike,
+    scores: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    classes: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw ROC curves. With more than two classes, each curve is the mean of those of one class against the rest.
 
     Parameters
@@ -37,7 +47,7 @@ def roc(y: Any, scores: Any, *, classes: Any = None, ax: Axes | None = None) -> 
     """
     classes = np.unique(y) if classes is None else np.asarray(classes)
     order = np.argsort(classes)
-    labels = order[known_labels(y, len(y), classes[order])]
+    labels = order[known_labels(y, len(np.asarray(y)), classes[order])]
     if np.unique(labels).size < 2:
         raise ValueError("A ROC curve needs rows of at least two classes.")
     curves = {}
@@ -65,7 +75,7 @@ def draw_roc(curves: Mapping[str, tuple[Array, float]], ax: Axes) -> Axes:
     return ax
 
 
-def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+def confusion(y: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw a confusion matrix, shaded by each cell's share of its true class.
 
     Parameters
@@ -77,7 +87,7 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
     return draw_confusion(confusion_matrix(y, predicted, labels=classes), list(classes), axes(ax))
 
 
-def draw_confusion(counts: Array, classes: Sequence[Any], ax: Axes) -> Axes:
+def draw_confusion(counts: Array, classes: Sequence[object], ax: Axes) -> Axes:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = all_shown(classes, 16)
     _cells(ax, shares, np.char.mod("%d", counts), names, names, Normalize(0, 1))
@@ -91,7 +101,7 @@ def draw_confusion(counts: Array, classes: Sequence[Any], ax: Axes) -> Axes:
     return ax
 
 
-def heat_map(search: Any, *, ax: Axes | None = None) -> Axes:
+def heat_map(search: BaseEstimator | Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
     """Draw cross-validated scores over C and gamma, with the best cell outlined.
 
     Cells that were not scored are grey. If other parameters were searched too, a cell shows its best score.
@@ -102,7 +112,7 @@ def heat_map(search: Any, *, ax: Axes | None = None) -> Axes:
         A pipeline's names, such as ``svc__C``, are understood.
     ax : matplotlib.axes.Axes, optional
     """
-    results = search if isinstance(search, Mapping) else search.cv_results_
+    results: Any = search if isinstance(search, Mapping) else search.cv_results_
     cells: dict[tuple[Any, Any], float] = {}
     for parameters, score in zip(results["params"], results["mean_test_score"], strict=True):
         named = {name.rpartition("__")[2]: value for name, value in parameters.items()}
@@ -153,7 +163,7 @@ def _cells(ax: Axes, values: Array, texts: Array, across: list[str], up: list[st
     ax.spines[:].set_visible(False)
 
 
-def effect_of_C(path: Any, *, ax: Axes | None = None) -> Axes:
+def effect_of_C(path: RegularizationPath, *, ax: Axes | None = None) -> Axes:
     """Draw the margin (left axis) and the number of support vectors (right axis) against C.
 
     Parameters
@@ -175,7 +185,7 @@ def effect_of_C(path: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def error_curves(path: Any, *, ax: Axes | None = None) -> Axes:
+def error_curves(path: RegularizationPath, *, ax: Axes | None = None) -> Axes:
     """Draw the training and cross-validated errors against C.
 
     Parameters
@@ -201,7 +211,9 @@ def _along_C(ax: Axes | None) -> Axes:
     return ax
 
 
-def importance(names: Sequence[Any], importances: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+def importance(
+    names: Sequence[object], importances: ArrayLike | Bunch, *, top: int = 20, ax: Axes | None = None
+) -> Axes:
     """Draw the most important columns as bars, with one standard deviation either way.
 
     Parameters

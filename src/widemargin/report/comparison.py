@@ -27,6 +27,7 @@ from widemargin.storage.atomic import StrPath, replacing
 from widemargin.tables.clipping import clipped
 from widemargin.tables.examples import Choices, Examples, gather_examples
 from widemargin.tables.frames import TableLike
+from widemargin.tables.lone_values import without_lone_values
 from widemargin.tables.preprocessing import TablePreprocessor
 
 SMALL = 1000  # Up to this many rows, folds are noisy and cheap, so there are more of them.
@@ -105,12 +106,15 @@ def compare(
         kept = () if scipy.sparse.issparse(X) else keep
         X = gather_examples(X, checked_labels(y), Choices("classification", keep=kept, exact_text=True))
     classes, labels = classes_of(X)
+    steps = TablePreprocessor() if preprocessor is None else preprocessor
+    if steps.scale == "standard":
+        X = without_lone_values(X)
     frame, labels, notes = _sampled(X, labels, max_rows, random_state)
     notes += check_sizes(labels, classes, folds)
     folds, small = possible_folds(labels, True, folds), labels.size <= SMALL
     outer = make_folds(labels, True, folds, random_state, repeats or (3 if small else 1))
     # Fitted on all the rows, this only places the grid and draws the effect of C. No score in the table uses it.
-    overall = clone(TablePreprocessor() if preprocessor is None else preprocessor).fit(frame)
+    overall = clone(steps).fit(frame)
     features = overall.transform(frame)
     contenders = Contenders(len(classes), 1 / sum(clipped(feature).var() for feature in features.T), *grids, n_jobs)
 

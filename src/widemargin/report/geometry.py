@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.path import Path
+from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
@@ -21,12 +23,12 @@ from widemargin.report.style import COLOURS, INK, LITERAL, all_shown, axes, colo
 from widemargin.runtime.compiler import Array
 
 MOST_CLASSES = 2 * len(COLOURS)
-_MARKERS = "os^DvPX"  # a count prime to that of the colours, so that no two classes look alike
+_MARKERS = "os^DvPX"  # Their number shares no factor with that of the colours, so no two classes look alike.
 _RESOLUTION = 320
-_SIMILAR_SCALES = 3  # up to this ratio of spans both axes share a scale, so that right angles look right
+_SIMILAR_SCALES = 3  # Up to this ratio of spans both axes share a scale, so that right angles look right.
 
 
-def boundary(model: Any, X: Any, y: Any, *, slacks: bool = True, ax: Axes | None = None) -> Axes:
+def boundary(model: BaseEstimator, X: Any, y: ArrayLike, *, slacks: bool = True, ax: Axes | None = None) -> Axes:
     """Draw a classifier of two features: its regions, boundary, margins, support vectors and slacks.
 
     Parameters
@@ -71,10 +73,10 @@ def boundary(model: Any, X: Any, y: Any, *, slacks: bool = True, ax: Axes | None
         entries.append((dots, titles[index]))
     entries.append((Line2D([], [], color=INK, linewidth=1.4), "boundary"))
 
-    machine, (rows, grid) = _innermost(model, [X, grid])
+    machine, (rows, inner_grid) = _innermost(model, [X, grid])
     if hasattr(machine, "margin_position"):
         short = np.isin(machine.margin_position(rows, y), ["inside", "misclassified"]) & slacks
-        for index, height in enumerate(_class_margins(machine, grid)):
+        for index, height in enumerate(_class_margins(machine, inner_grid)):
             edges = _level(ax, across, up, height, 1, colors=colour(index), linewidths=1, linestyles="--", gid="margin")
             if edges.size and (starts := points[short & (labels == index)]).size:
                 lines = np.stack([starts, _nearest(starts / unit, edges / unit) * unit], axis=1)
@@ -100,7 +102,7 @@ def _window(ax: Axes, points: Array) -> tuple[Array, Array, Array]:
     return across, up, np.ones(2) if similar else spans
 
 
-def _regions(model: Any, grid: Any) -> list[Array]:
+def _regions(model: BaseEstimator, grid: ArrayLike) -> list[Array]:
     """For each class, a surface over the grid that is positive where the model predicts it."""
     if len(model.classes_) == 2 and hasattr(model, "decision_function"):
         scores = model.decision_function(grid).reshape(_RESOLUTION, -1)
@@ -110,16 +112,16 @@ def _regions(model: Any, grid: Any) -> list[Array]:
     return [gaussian_filter((predicted == label) - 0.5, 1.2) for label in model.classes_]
 
 
-def _innermost(model: Any, inputs: list[Any]) -> tuple[Any, list[Any]]:
+def _innermost(model: BaseEstimator, inputs: list[ArrayLike]) -> tuple[BaseEstimator, list[ArrayLike]]:
     """The classifier inside pipelines and searches, and the inputs as they reach it."""
     if isinstance(model, Pipeline):
         return _innermost(model[-1], [model[:-1].transform(rows) for rows in inputs] if len(model) > 1 else inputs)
     return _innermost(model.best_estimator_, inputs) if hasattr(model, "best_estimator_") else (model, inputs)
 
 
-def _class_margins(machine: Any, grid: Any) -> list[Array]:
+def _class_margins(machine: BaseEstimator, grid: ArrayLike) -> list[Array]:
     """For each class, the least t f(x) among its problems, over the grid: 1 on that class's margin."""
-    with np.errstate(invalid="ignore"):  # a problem whose w is 0 has no margin to draw
+    with np.errstate(invalid="ignore"):  # A problem whose w is 0 has no margin to draw.
         scores = machine.signed_distance(grid).reshape(_RESOLUTION, _RESOLUTION, -1) / machine.margin_
     count = len(machine.classes_)
     sides = Scheme(count, machine.multi_class).signs(np.arange(count))

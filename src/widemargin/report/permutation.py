@@ -9,7 +9,7 @@ from sklearn.feature_selection import f_classif
 from widemargin.runtime.compiler import Array
 from widemargin.tables.preprocessing import TablePreprocessor
 
-MOST_COLUMNS = 100  # each takes a prediction, whose cost also grows with the columns
+MOST_COLUMNS = 100  # Each column takes a prediction, whose cost also grows with the number of columns.
 
 
 def _blocks(preprocessor: TablePreprocessor) -> dict[str, slice]:
@@ -23,7 +23,7 @@ def candidates(preprocessor: TablePreprocessor, X: Array, labels: Array) -> list
     blocks = _blocks(preprocessor)
     if len(blocks) <= MOST_COLUMNS:
         return list(blocks)
-    with warnings.catch_warnings(action="ignore"):  # about features that are constant within the classes
+    with warnings.catch_warnings(action="ignore"):  # A feature may be constant within the classes.
         strength = np.nan_to_num(f_classif(X, labels)[0])
     return sorted(blocks, key=lambda name: -strength[blocks[name]].max())[:MOST_COLUMNS]
 
@@ -36,7 +36,7 @@ def falls(
     orders = [rng.permutation(len(X)) for _ in range(5 if len(X) < 200 else 2)]
     lost = np.zeros((len(names), len(orders)))
     for index, name in enumerate(names):
-        if block := blocks.get(name):  # else it was constant in this fold's training rows
+        if block := blocks.get(name):  # A column has no features if it was constant in this fold's training rows.
             for repeat, order in enumerate(orders):
                 shuffled[:, block] = X[order, block]
                 lost[index, repeat] = whole - score(shuffled)

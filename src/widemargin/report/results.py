@@ -12,6 +12,7 @@ from widemargin.report.contenders import RBF, SVMS
 from widemargin.report.significance import LEVEL, Estimate, paired_p_values
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import printable
+from widemargin.selection.path import RegularizationPath
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Results:
     trials: dict[str, list[Trial]]
     notes: list[str]
     importances: dict[str, Array] = field(default_factory=dict)
-    path: Any = None
+    path: RegularizationPath = field(init=False)
 
     @property
     def measure(self) -> str:

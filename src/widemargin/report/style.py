@@ -37,7 +37,7 @@ def axes(ax: Axes | None) -> Axes:
     """The axes given, or those of a new figure."""
     if ax is not None:
         return ax
-    from matplotlib import pyplot  # only here: drawing on given axes should not start a window system
+    from matplotlib import pyplot  # It is imported only here, since it may start a window system.
 
     return pyplot.subplots(layout="compressed")[1]
 

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.cells import cell_len
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from widemargin.auto.catalog import usable_parameters
+from widemargin.auto.metrics import Metrics
 from widemargin.estimators.wrappers import plain_estimator
 from widemargin.runtime.text import printable
-from widemargin.tables.preprocessing import CategoryColumn, table_steps
+from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, table_steps
 from widemargin.tables.targets import class_names
+
+Facts = dict[str, Any]  # Plain values by name, ready for JSON.
 
 _PARAMETERS = ("kernel", "C", "nu", "budget", "gamma", "epsilon", "degree", "coef0", "n_components", "class_weight")
 _METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}
@@ -20,7 +23,7 @@ _SCALES = {"standard": "to variance 1", "minmax": "to a range of 1", "none": "no
 _MOST_NAMES, _WIDEST_MATRIX = 20, 30
 
 
-def describe(model: Any) -> dict[str, Any]:
+def describe(model: BaseEstimator) -> Facts:
     """What there is to know about a fitted model, ready for JSON. What does not apply to it is left out."""
     plain, steps = plain_estimator(model), table_steps(model)
     usable = usable_parameters(plain)
@@ -50,21 +53,21 @@ def describe(model: Any) -> dict[str, Any]:
     return {name: fact for name, fact in facts.items() if fact is not None}
 
 
-def _finite(value: Any) -> Any:
-    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no infinity
+def _finite(value: object) -> object:
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no infinity.
 
 
-def _column(column: Any) -> dict[str, Any]:
+def _column(column: NumberColumn | CategoryColumn) -> Facts:
     names = ("categories",) if isinstance(column, CategoryColumn) else ("fill", "centre", "spread")
     return {name: getattr(column, name) for name in ("name", "kind", *names)}
 
 
-def model_lines(facts: dict[str, Any]) -> list[str]:
+def model_lines(facts: Facts) -> list[str]:
     """The facts of `describe`, for people."""
     return _aligned(_model_rows(facts))
 
 
-def _model_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _model_rows(facts: Facts) -> Iterator[tuple[str, str]]:
     yield "task", facts["task"] + (f" of {facts['target']}" if "target" in facts else "")
     if "classes" in facts:
         yield "classes", _listed(facts["classes"])
@@ -94,7 +97,7 @@ def _model_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"on {scores['rows']:,} held-out rows in {folds}" + ", tuned afresh in each" * bool(facts["tuned"])
 
 
-def metric_lines(metrics: dict[str, Any]) -> list[str]:
+def metric_lines(metrics: Metrics) -> list[str]:
     """The metrics of `evaluate`, for people."""
     rows = [(title, _shown(metrics[key])) for key, title in _METRICS.items() if key in metrics]
     lines = _aligned([("rows", f"{metrics['rows']:,}"), *rows])
@@ -119,7 +122,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
 
 
-def _shown(value: Any, digits: int = 4) -> str:
+def _shown(value: object, digits: int = 4) -> str:
     if not isinstance(value, float):
         return "undefined" if value is None else str(value)
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.{digits}g}"

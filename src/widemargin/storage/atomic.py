@@ -48,7 +48,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     try:
         with temporary.open("xb") as stream:
             if existing is not None:
-                if not os.access(target, os.W_OK):  # a rename would ignore the file's own protection
+                if not os.access(target, os.W_OK):  # A rename would ignore the file's own protection.
                     raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
                 temporary.chmod(stat.S_IMODE(existing.st_mode))
             yield stream
@@ -67,7 +67,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 def _open_directly(path: StrPath, existing: os.stat_result) -> BinaryIO | None:
     """A stream onto a standard output, pipe or device; None for an ordinary file."""
     for descriptor in (1, 2):
-        with suppress(OSError):  # the descriptor may be closed
+        with suppress(OSError):  # The descriptor may be closed.
             if os.path.samestat(existing, os.fstat(descriptor)):
                 # Sharing the descriptor keeps its position, so that a shell's `>>` still appends.
                 return os.fdopen(os.dup(descriptor), "wb")

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any
 
 import chardet
@@ -21,9 +22,9 @@ from widemargin.runtime.errors import FileFormatError
 from widemargin.runtime.text import quoted as quoted
 from widemargin.storage.atomic import StrPath, replacing
 
-LONGEST_LINE = 2**26  # characters: room for a row of two million features
+LONGEST_LINE = 2**26  # This many characters hold a row of two million features.
 
-_COMPRESSIONS: dict[str, tuple[bytes, Any]] = {
+_COMPRESSIONS: dict[str, tuple[bytes, ModuleType]] = {
     ".gz": (b"\x1f\x8b", gzip),
     ".bz2": (b"BZh", bz2),
     ".xz": (b"\xfd7zXZ", lzma),
@@ -40,7 +41,7 @@ def refusal(path: StrPath, cause: str, place: str = "") -> FileFormatError:
 
 @dataclass(frozen=True)
 class _Copy:
-    """Opens as the copy, and prints as the original."""
+    """A path that opens a temporary copy, but appears in messages under the original's name."""
 
     original: str
     copy: Path
@@ -102,7 +103,7 @@ def decoding(
 
 
 def whole_lines(stream: IO[str], path: StrPath, size: int) -> Iterator[tuple[int, str]]:
-    """Blocks of about `size` characters that end where a line does, each after the number of its first line."""
+    """Blocks of about `size` characters that end where a line does, each with the number of its first line."""
     line = 1
     while block := stream.read(min(size, LONGEST_LINE)):
         rest = stream.readline(LONGEST_LINE)

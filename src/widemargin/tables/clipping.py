@@ -7,11 +7,13 @@ lie beyond a gap that is too wide for chance. A heavy tail or a second populatio
 import math
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.robust import is_outlying
+from widemargin.runtime.memory import require
+from widemargin.runtime.robust import WILD_FACTOR, is_outlying
 
-GAPS = (5, 100)  # The least and the most that is asked of a gap, as a ratio of distances from the median.
+GAPS = (5, 100)  # The least and greatest ratio of distances from the median that a gap is required to have.
 REACH = 2  # The bounds are this many times as far out as the ordinary values go, so clipped ones still stand apart.
 FEW_VALUES, FEW_SHARE = 5, 0.01  # The number of distinct wild values may be the greater of these.
 
@@ -42,3 +44,30 @@ def _wild_gap(distances: Array) -> float:
 def clipped(values: Array) -> Array:
     """The values, with the wild ones moved in to their bounds."""
     return np.clip(values, *clip_bounds(values))
+
+
+def sparse_bounds(X: csr_matrix) -> Array | None:
+    """The `clip_bounds` of each feature, shaped (2, features), or None if no value is wild."""
+    require(64 * X.shape[1], f"Scaling {X.shape[1]:,} features")
+    columns, bounds = X.tocsc(), np.repeat([[-np.inf], [np.inf]], X.shape[1], axis=1)
+    counts = np.diff(columns.indptr)
+    used = np.flatnonzero(counts)
+    least, most = (extreme.reduceat(np.abs(columns.data), columns.indptr[used]) for extreme in (np.minimum, np.maximum))
+    # The median of a mostly empty feature is 0, so its values must differ widely in size for one to be wild.
+    for feature in used[(most / WILD_FACTOR > least) | (2 * counts[used] >= X.shape[0])]:
+        stored = columns.data[columns.indptr[feature] : columns.indptr[feature + 1]]
+        zeros = np.zeros(min(X.shape[0] - stored.size, stored.size + 1))  # More would not move the median.
+        bounds[:, feature] = clip_bounds(np.append(stored, zeros))
+    return bounds if np.isfinite(bounds).any() else None
+
+
+def sparse_clipped(X: csr_matrix, low: Array, high: Array) -> csr_matrix:
+    """A copy of the rows within those bounds, and at least as wide as they are."""
+    X = csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], max(X.shape[1], low.size)))
+    # In a feature such as a year, it may be the zeros that are wild, and they are not stored.
+    features = np.flatnonzero((low > 0) | (high < 0))
+    rows, places = np.nonzero(X[:, features].toarray() == 0)
+    X = X + csr_matrix((np.clip(0, low[features], high[features])[places], (rows, features[places])), X.shape)
+    known = X.indices < low.size
+    X.data[known] = np.clip(X.data[known], low[X.indices[known]], high[X.indices[known]])
+    return X

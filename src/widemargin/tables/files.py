@@ -31,7 +31,7 @@ class Table(NamedTuple):
 
     frame: pl.DataFrame
     kinds: dict[str, Kind]
-    decimal: str | None = None  # the decimal mark, where the file showed one or it was stated
+    decimal: str | None = None  # The decimal mark, if the file showed one or it was stated.
 
 
 def read_table(
@@ -103,7 +103,7 @@ def iter_table(
         for cells in _cells(path, options, batch_cells):
             if not looked_ahead:
                 converter.decimal = converter.decimal or converter.mark(cells)
-            if not looked_ahead and (doubt := converter.doubt(cells)):  # another row may settle what 1.234 means
+            if not looked_ahead and (doubt := converter.doubt(cells)):  # A later row may settle what 1.234 means.
                 looked_ahead = True
                 converter.decimal = next(filter(None, map(converter.mark, _cells(path, options, batch_cells))), None)
                 if converter.decimal is None and usual_decimal == ",":
@@ -120,7 +120,7 @@ def _cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterator[C
 
 
 class _Converter:
-    """Converts a file's batches, holding the later ones to what the earlier ones showed."""
+    """Converts a file's batches. The kinds and the decimal mark that one batch shows apply to all later ones."""
 
     def __init__(self, path: StrPath, kinds: Mapping[str, Kind] | None, others: bool, options: TableOptions) -> None:
         self.path, self.kinds, self.others = path, dict(kinds or {}), others
@@ -164,7 +164,7 @@ class _Converter:
         return None
 
     def _numeric(self, cells: Cells) -> Iterator[pl.Series]:
-        """The columns that may be numbers which a person spelled."""
+        """The columns that may hold numbers whose decimal mark is in question."""
         for name, column in self._select(cells.frame).items():
             if self.kinds.get(name, "number") == "number" and column.str.contains("," if cells.typed else "[.,]").any():
                 yield tidied(column, None).alias(name)

@@ -20,7 +20,7 @@ def column_names(X: object) -> list[str] | None:
 
 
 def as_frame(X: TableLike, names: Iterable[str] | None = None, wanted: Iterable[str] | None = None) -> pl.DataFrame:
-    """The `wanted` columns of X, or all. Those of an array take `names`, by default x0, x1, ..."""
+    """The `wanted` columns of X, or all. An array's columns are called `names`, or by default x0, x1, ..."""
     if scipy.sparse.issparse(X):
         raise TypeError("Sparse input is not a table: give it to SVC, SVCCV or another estimator directly.")
     if isinstance(X, pl.LazyFrame):
@@ -51,13 +51,13 @@ def match_name(name: str, names: Collection[str], shown: Collection[str] | None 
     return matches[0]
 
 
-@lru_cache(2**17)  # a wide table in another letter case asks for every name, for every column
+@lru_cache(2**17)  # A wide table in another letter case compares every name with every other.
 def _loosely(name: str) -> str:
     return "".join(name.replace("_", " ").casefold().split())
 
 
 def as_series(column: Any) -> pl.Series:
-    """A column of any library. Polars' own conversion from pandas would need PyArrow."""
+    """A NumPy, pandas or Polars column as a Polars series. Polars' own conversion from pandas would need PyArrow."""
     if isinstance(column, pl.Series):
         return column
     if getattr(column.dtype, "tz", None) is not None:
@@ -75,7 +75,7 @@ def as_series(column: Any) -> pl.Series:
 
 
 def typed(frame: pl.DataFrame, kinds: Mapping[str, Kind]) -> tuple[pl.DataFrame, dict[str, Kind]]:
-    """Each column as Float64, Datetime or Categorical, by its stated kind or else its values; and those kinds."""
+    """Make each column Float64, Datetime or Categorical, by its kind or else its values. Returns the kinds too."""
     pairs = {column.name: _typed(column, kinds.get(column.name)) for column in frame}
     return pl.DataFrame({name: pair[0] for name, pair in pairs.items()}), {n: pair[1] for n, pair in pairs.items()}
 
@@ -88,7 +88,7 @@ def _typed(column: pl.Series, kind: Kind | None) -> tuple[pl.Series, Kind]:
         column = column.cast(pl.Duration("us")).to_physical() / 1e6
     if column.dtype.is_numeric() and kind in (None, "number"):
         column = column.cast(pl.Float64)
-        if np.isfinite(numbers := column.to_numpy()).all():  # the usual case, spared the slow start of a Polars query
+        if np.isfinite(numbers := column.to_numpy()).all():  # The usual case needs no slower Polars query.
             return column, "number"
         if (infinite := np.isinf(numbers)).any():
             raise refuse(int(infinite.argmax()), "infinity is not a finite number")

@@ -55,7 +55,7 @@ class CategoryColumn:
     kind: Kind
     categories: list[str]
     exact: bool
-    spellings: list[str]  # of those categories in training, for exports that cannot fold the case of text
+    spellings: list[str]  # How training spelled those categories, for exports that cannot ignore letter case.
 
     @property
     def features(self) -> list[str]:

@@ -14,7 +14,7 @@ _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|key|row.?(names?|number|no)?|unnamed: \d+|column_1|#|)$)"
     r"|[a-z](Id|ID)$"
 )
-_FEWEST_TO_JUDGE = 20  # rows: among fewer, values are distinct by chance
+_FEWEST_TO_JUDGE = 20  # Among fewer rows, values may all be distinct by chance.
 _MOST_INTEGER_CLASSES = 20
 
 
@@ -24,7 +24,7 @@ def identifiers(frame: pl.DataFrame, keep: Collection[str] = ()) -> dict[str, st
     In a file sorted by its target, a row number would give the answers away. Only the features are looked at.
     """
     reasons = {column.name: reason for column in frame if column.name not in keep and (reason := _reason(column))}
-    if len(reasons) == frame.width:  # then 1, 2, 3, ... is the thing measured
+    if len(reasons) == frame.width:  # With no other column, 1, 2, 3, ... must be a measurement.
         return {name: reason for name, reason in reasons.items() if reason != "row numbers"}
     return reasons
 
@@ -41,7 +41,7 @@ def _reason(column: pl.Series) -> str | None:
         return None
     values = present.to_numpy()
     span = np.ptp(values) + 1
-    # Measurements that fill half of their range would repeat. Years are consecutive too, but few, and start high.
+    # Measurements that fill half of their range would repeat. Years do not, but they are few and start far from 0.
     if distinct == count and span <= 2 * count:
         from_the_start = 0 <= values.min() <= 0.1 * span + 1 and count >= _FEWEST_TO_JUDGE
         if named or from_the_start or count >= 300:

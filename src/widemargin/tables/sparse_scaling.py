@@ -12,8 +12,7 @@ from sklearn.utils.sparsefuncs import min_max_axis
 from widemargin.kernels.sparse import canonical
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
-from widemargin.runtime.robust import WILD_FACTOR
-from widemargin.tables.clipping import clip_bounds
+from widemargin.tables.clipping import sparse_bounds, sparse_clipped
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class SparseScaler:
         """The scaler for these rows. With `clip`, wild values are clipped first."""
         require(64 * X.shape[1], f"Scaling {X.shape[1]:,} features")
         assert_all_finite(X, input_name="X")
-        if (bounds := _bounds(X) if clip and scale != "none" else None) is not None:
+        if (bounds := sparse_bounds(X) if clip else None) is not None:
             X = cls(scale, np.ones(X.shape[1]), bounds).transform(X)
         if scale == "standard":
             return cls(scale, StandardScaler(with_mean=False).fit(X).scale_, bounds)
@@ -40,31 +39,7 @@ class SparseScaler:
         """The scaled rows. Features past those of training stay as they are."""
         X = csr_matrix(canonical(X) if issparse(X) else X, dtype=np.float64, copy=True)
         if self.bounds is not None:
-            X = _clipped(X, *self.bounds)
+            X = sparse_clipped(X, *self.bounds)
         known = X.indices < len(self.spreads)
         X.data[known] /= self.spreads[X.indices[known]]
         return X
-
-
-def _bounds(X: csr_matrix) -> Array | None:
-    columns, bounds = X.tocsc(), np.repeat([[-np.inf], [np.inf]], X.shape[1], axis=1)
-    counts = np.diff(columns.indptr)
-    used = np.flatnonzero(counts)
-    least, most = (extreme.reduceat(np.abs(columns.data), columns.indptr[used]) for extreme in (np.minimum, np.maximum))
-    # The median of a mostly empty feature is 0, so its values must differ widely in size for one to be wild.
-    for feature in used[(most / WILD_FACTOR > least) | (2 * counts[used] >= X.shape[0])]:
-        stored = columns.data[columns.indptr[feature] : columns.indptr[feature + 1]]
-        zeros = np.zeros(min(X.shape[0] - stored.size, stored.size + 1))  # More would not move the median.
-        bounds[:, feature] = clip_bounds(np.append(stored, zeros))
-    return bounds if np.isfinite(bounds).any() else None
-
-
-def _clipped(X: csr_matrix, low: Array, high: Array) -> csr_matrix:
-    X.resize(X.shape[0], max(X.shape[1], low.size))
-    # In a feature such as a year, it may be the zeros that are wild, and they are not stored.
-    features = np.flatnonzero((low > 0) | (high < 0))
-    rows, places = np.nonzero(X[:, features].toarray() == 0)
-    X = X + csr_matrix((np.clip(0, low[features], high[features])[places], (rows, features[places])), X.shape)
-    known = X.indices < low.size
-    X.data[known] = np.clip(X.data[known], low[X.indices[known]], high[X.indices[known]])
-    return X

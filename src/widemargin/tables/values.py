@@ -8,13 +8,13 @@ import polars as pl
 from widemargin.runtime.text import quoted
 
 Kind = Literal["number", "date", "day-first date", "month-first date", "category", "label"]
-Refuse = Callable[[int, str], Exception]  # makes the error for a row of the batch, given the cause
+Refuse = Callable[[int, str], Exception]  # It makes the error for a row of the batch, given the cause.
 
-MISSING = ["", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "nat", "null", "?"]  # in any letter case
+MISSING = ["", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "nat", "null", "?"]  # Letter case is ignored.
 
 # These can be categories in their own right, so they are gaps only among numbers and dates.
 _GAPS = ["none", "missing", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
-_MOSTLY = 0.9  # with this share of numbers or dates, the other cells are slips, not a sign of categories
+_MOSTLY = 0.9  # If this share of a column is numbers or dates, its other cells are taken for mistakes.
 _PROBE_CELLS = 200
 
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -34,7 +34,7 @@ def tidied(cells: pl.Series, kind: Kind | None) -> pl.Series:
 
 
 def decimal_marks(cells: pl.Series) -> set[str]:
-    """The marks that some cell can only be using as a decimal mark, in a column that may hold numbers."""
+    """Which of the point and the comma this column uses as a decimal mark beyond doubt."""
     if likely_numbers(_without(cells, _GAPS).drop_nulls().head(_PROBE_CELLS)) is None:
         return set()
     cells = _bare_numbers(cells)
@@ -58,7 +58,7 @@ def likely_numbers(cells: pl.Series) -> pl.Series | None:
 def convert(
     cells: pl.Series, kind: Kind | None, decimal: str | None, day_first: bool | None, refuse: Refuse
 ) -> tuple[pl.Series, Kind]:
-    """Tidied cells as values of `kind`, or of the kind that they show, and that kind."""
+    """Convert tidied cells to `kind`, or by default to the kind that they show. Returns the values and the kind."""
     if kind in ("category", "label"):
         return cells, kind
     found: Kind
@@ -91,20 +91,21 @@ def _mostly(values: pl.Series, cells: pl.Series) -> bool:
 
 
 def _bare_numbers(cells: pl.Series) -> pl.Series:
-    """A leading minus for negatives, and no currency or percent sign, nor spaces or apostrophes between thousands."""
-    cells = cells.str.replace("−", "-").str.replace(r"^\((.+)\)$|^([^-]+)-$", "-$1$2")  # accountants' negatives
+    """The cells with a plain leading minus, and without currency signs, percent signs and spaces between thousands."""
+    # Accountants write (5) or 5- for -5.
+    cells = cells.str.replace("−", "-").str.replace(r"^\((.+)\)$|^([^-]+)-$", "-$1$2")
     cells = cells.str.replace(r"^([+-]?)\p{Sc} ?| ?[\p{Sc}%]$", "$1")
     spaced = _grouped(cells, "[ '’]", ".,")
     return cells.str.replace_all("[ '’]", "").zip_with(spaced, cells)
 
 
 def _grouped(cells: pl.Series, mark: str, decimals: str) -> pl.Series:
-    """Where `mark` separates thousands. Groups of two are the Indian way."""
+    """Whether `mark` separates thousands in each cell. Groups of two digits, as written in India, are allowed."""
     return cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}}([{decimals}]\d*)?$")
 
 
 def _numbers(cells: pl.Series, decimal: str) -> pl.Series:
-    """Null where a cell is not a number with this decimal mark."""
+    """The cells as numbers with this decimal mark, or null where they are not."""
     other = "[,]" if decimal == "." else "[.]"
     grouped = _grouped(cells, other, decimal)
     cells = cells.str.replace_all(other, "").zip_with(grouped, cells.str.replace(other, "!"))
@@ -120,7 +121,7 @@ def _number_column(cells: pl.Series, decimal: str | None, refuse: Refuse) -> pl.
 
 
 def _dates(cells: pl.Series, *orders: str) -> pl.Series:
-    """Null where a cell is neither a plain date nor one in these orders. Times with an offset are moved to UTC."""
+    """The cells as dates in UTC, or null. A date of digits that does not start with the year must be in `orders`."""
     text = cells.str.replace(_DATE, "$1-$2-$3 ").str.strip_suffix(" UTC").str.strip_chars()
     values = pl.Series(cells.name, [None] * len(cells), pl.Datetime("us"))
     wanted = cells.str.contains(_DATE).sum()
@@ -129,7 +130,8 @@ def _dates(cells: pl.Series, *orders: str) -> pl.Series:
             if values.count() >= wanted:
                 return values
             parsed = text.str.to_datetime(day + time, time_unit="us", strict=False).dt.replace_time_zone(None)
-            values = values.fill_null(parsed.set(parsed.dt.year() < 1000, None))  # %Y would read 01-02-24 as year 1
+            # The format %Y would read 01-02-24 as the year 1.
+            values = values.fill_null(parsed.set(parsed.dt.year() < 1000, None))
     return values
 
 
