@@ -10,7 +10,8 @@ from widemargin.runtime.compiler import Array
 from widemargin.training.formulations import Fit, Task
 
 FOLDS = 5
-FOLD_TOLERANCE = 0.1  # of the margin: a sigmoid's two parameters gain nothing from more exact scores
+# A sigmoid gains nothing from folds that are solved closer than this share of the margin, or of a smaller score range.
+FOLD_TOLERANCE = 0.1
 
 
 ScoreRows = Callable[[Task, Fit], Array]
@@ -23,11 +24,13 @@ class Calibration:
 
     def __call__(self, task: Task, fit: Fit) -> Array:
         """A fold is the solved problem with some weights at zero. Its gradient holds the held-out rows' scores too."""
+        spread = fit.formulation.read(task, fit.solution.multipliers)[0] * float(np.ptp(fit.solver.expansion())) / 2
+        tolerance = FOLD_TOLERANCE * fit.unit * min(1.0, max(spread, 0.01))  # The model itself is no more exact.
 
         def without(held: Array) -> Array:
             rest = replace(task, weights=np.where(held, 0, task.weights))
             solver = fit.solver.branch(fit.formulation.problem(rest, fit.solver.gram))
-            scale, intercept = fit.formulation.read(rest, solver.estimate(FOLD_TOLERANCE * fit.unit))
+            scale, intercept = fit.formulation.read(rest, solver.estimate(tolerance))
             return (scale * solver.expansion() + intercept)[None]
 
         return np.asarray(held_out_scores(task.targets[None], task.weights, without, self.seed)[0])

@@ -11,15 +11,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from widemargin.model.decision import Decision
 from widemargin.model.multiclass import REST
 from widemargin.runtime.compiler import Array, compiled, inlined
 from widemargin.runtime.robust import is_wild
 
-EVIDENCE = 2.5  # Chance alone gives two free parameters a gain of 1 on average, and this much in one case of twelve.
+EVIDENCE = 2.5  # By chance alone, two free parameters gain 1 on average, and this much in one case of twelve.
+BENEFIT_OF_DOUBT = 1.0  # the log-odds, before any row is seen, that the scores say something
 LEAST_SLOPE = 1e-6  # Scores that say nothing, or seem inverted, get this slope, which still keeps their order.
-SCORE_NOISE = 1e-3  # Differences this small are the solver's tolerance, and a slope must not magnify them.
+RIDGE = 1e-9  # on the squared slope, for each row. It keeps the slope from magnifying scores that differ by rounding.
 
 
 class HeldOut(NamedTuple):
@@ -44,22 +46,33 @@ def calibrated(decision: Decision, held_out: Sequence[HeldOut]) -> Decision:
     """The decision with sigmoids, from the held-out rows of each problem that was trained."""
     scores, signs, weights = map(np.concatenate, zip(*held_out, strict=True))
     problems = np.repeat(np.arange(len(held_out)), [rows.scores.size for rows in held_out])
-    offsets = _boundary_offsets(decision, np.bincount(problems, weights * (signs > 0), len(held_out)))
-    sigmoids = np.tile([1.0, 0.0], (decision.trained.size, 1))
-    sigmoids[decision.trained, 1] = offsets
+    ones, zeros = (np.bincount(problems, weights * (signs == sign), len(held_out)) for sign in (1, -1))
+    fitted = np.column_stack([np.ones(ones.size), _boundary_offsets(decision, ones)])
     if (used := np.flatnonzero(~np.isnan(scores) & (weights > 0))).size:
-        scores, signs, weights, problems = scores[used], signs[used], weights[used], problems[used]
+        scores, weights, problems = scores[used], weights[used], problems[used]
         limit = np.abs(scores)[~is_wild(np.abs(scores))].max()
-        rows = HeldOut(np.clip(scores, -limit, limit), signs, weights / min(1.0, weights.mean()))
-        # One offset added to every class's score against the rest leaves their order, so it may be fitted too.
-        slope, shift = _fit(rows, offsets[problems], decision.scheme.sides[1][0] == REST)
-        shared = np.column_stack([np.full(offsets.size, slope), offsets + shift])
-        ends = np.searchsorted(problems, np.arange(offsets.size + 1))
+        rows = HeldOut(np.clip(scores, -limit, limit), signs[used], weights / min(1.0, weights.mean()))
+        prior_odds = np.log(np.where(ones > 0, ones, weights.min() / 2) / np.where(zeros > 0, zeros, weights.min() / 2))
+        fitted = _shared(rows, problems, fitted[:, 1], prior_odds, decision.scheme.sides[1][0] == REST)
+        ends = np.searchsorted(problems, np.arange(ones.size + 1))
         for problem in np.flatnonzero(np.diff(ends)):
             own_rows = HeldOut(*(part[ends[problem] : ends[problem + 1]] for part in rows))
-            shared[problem] = _shrunk(own_rows, *shared[problem])
-        sigmoids[decision.trained] = shared
+            fitted[problem] = _shrunk(own_rows, *fitted[problem])
+    sigmoids = np.tile([1.0, 0.0], (decision.trained.size, 1))
+    sigmoids[decision.trained] = fitted
     return replace(decision, sigmoids=sigmoids, costs=decision.class_weights)
+
+
+def _shared(rows: HeldOut, problems: Array, boundaries: Array, prior_odds: Array, may_shift: bool) -> Array:
+    """Each problem's slope and offset under the shared sigmoid, which gives way to the class shares if they fit better.
+
+    One shift of every class's score against the rest leaves their order, so for one-vs-rest it is fitted too.
+    """
+    slope, shift = _fit(rows, boundaries[problems], may_shift)
+    gain = _log_loss(rows, 0.0, prior_odds[problems]) - _log_loss(rows, slope, boundaries[problems] + shift)
+    belief = expit(gain + BENEFIT_OF_DOUBT)
+    offsets = prior_odds + belief * (boundaries + shift - prior_odds)
+    return np.column_stack([np.full(offsets.size, max(belief * slope, LEAST_SLOPE)), offsets])
 
 
 def _boundary_offsets(decision: Decision, totals: Array) -> Array:
@@ -82,7 +95,7 @@ def _shrunk(rows: HeldOut, slope: float, offset: float) -> tuple[float, float]:
     return slope + share * (own_slope - slope), offset + share * (own_offset - offset)
 
 
-def _log_loss(rows: HeldOut, slope: float, offset: float) -> float:
+def _log_loss(rows: HeldOut, slope: float, offset: float | Array) -> float:
     return float(rows.weights @ np.logaddexp(0, -rows.signs * (slope * rows.scores + offset)))
 
 
@@ -109,7 +122,7 @@ def _loss_and_derivatives(data: tuple[Array, ...], slope: float, offset: float) 
         by_slope, by_offset, total = by_slope + residual * score, by_offset + residual, total + weight
         slope_slope, slope_offset = slope_slope + curvature * score * score, slope_offset + curvature * score
         offset_offset += curvature
-    ridge = total * SCORE_NOISE**2 / 100
+    ridge = total * RIDGE
     return (
         loss + ridge * slope**2 / 2,
         by_slope + ridge * slope,
