@@ -1,5 +1,7 @@
 """Pivoted Cholesky factors F of K, such that K = F Fᵀ to within rounding, with as few columns as that allows."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
@@ -38,15 +40,28 @@ def narrow_factor(gram: Gram, rows: Array, most: int, job: Job) -> Array | None:
     A smooth kernel on few features has a rank of some hundreds however many rows there are, and those are
     the problems on which SMO is slowest.
     """
-    scales = row_scales(diagonal := gram.diagonal(rows))
-    residual = diagonal / scales**2
-    enough, columns, rank = 1e-14 * residual.max(), np.empty((most, rows.size)), 0
+    found = partial_factor(gram, rows, most, 1e-14, row_scales, job)
+    return None if found is None else found[0]
+
+
+def partial_factor(
+    gram: Gram, rows: Array, most: int, least_share: float, scaling: Callable[[Array], Array], job: Job
+) -> tuple[Array, Array] | None:
+    """A factor and the positions of its pivots, found in short passes; or None if it needs more than `most` columns.
+
+    It ends when no pivot is above `least_share` of the largest, with the rows divided by `scaling` of the diagonal.
+    """
+    scales = scaling(diagonal := gram.diagonal(rows))
+    residual, chosen = diagonal / scales**2, np.empty(most, np.intp)
+    enough, columns, rank = least_share * residual.max(), np.zeros((most, rows.size)), 0
     while (worst := residual.max()) > enough:
         job.workers.check()
         # A pivot far below the worst residual would magnify rounding in the rows that were not candidates.
         least = max(enough, worst / 100)
         candidates = np.flatnonzero(residual > least)
-        candidates = np.union1d(candidates[:: -(-candidates.size // CANDIDATES)], np.argmax(residual))
+        # If all the rows may be pivots they are tried in order, so that later passes can leave out the first rows.
+        stride = 1 if most == rows.size else -(-candidates.size // CANDIDATES)
+        candidates = np.union1d(candidates[::stride][:CANDIDATES], np.argmax(residual))
         known = columns[:rank, candidates]
         square = gram.square(rows[candidates]) / np.outer(scales[candidates], scales[candidates])
         factor, order = pivoted_cholesky(square - known.T @ known, least)
@@ -55,11 +70,13 @@ def narrow_factor(gram: Gram, rows: Array, most: int, job: Job) -> Array | None:
             return None
         if not pivots.size:  # rounding, or an indefinite kernel
             break
-        rest = gram.block(rows[pivots], rows, np.float64)[:, : rows.size] / np.outer(scales[pivots], scales)
-        rest -= columns[:rank, pivots].T @ columns[:rank]
-        new = columns[rank : rank + pivots.size]
+        first = int(np.bincount(chosen[:rank], minlength=rows.size).argmin())
+        rest = gram.block(rows[pivots], rows[first:], np.float64)[:, : rows.size - first]
+        rest = rest / np.outer(scales[pivots], scales[first:]) - columns[:rank, pivots].T @ columns[:rank, first:]
+        new = columns[rank : rank + pivots.size, first:]
         new[:] = solve_triangular(factor[: pivots.size], rest, lower=True, check_finite=False)
-        residual, rank = residual - np.einsum("ij,ij->j", new, new), rank + pivots.size
+        chosen[rank : rank + pivots.size], rank = pivots, rank + pivots.size
+        residual[first:] -= np.einsum("ij,ij->j", new, new)
         residual[pivots] = 0
     columns[:rank] *= scales
-    return columns[:rank].T
+    return columns[:rank].T, chosen[:rank]

@@ -3,16 +3,14 @@
 With one group, its column is the intercept's. X is read where it lies, in its own type, a piece at a time.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse
-from numba.extending import get_cython_function_address
-from scipy.linalg.lapack import dpotrs
 
 from widemargin.kernels.packing import FloatType, Matrix, sparse_norms
+from widemargin.linear.dense import add_gram, pieces
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, compiled, frozen, summing
 from widemargin.runtime.robust import typical_mean
@@ -152,8 +150,8 @@ class Design:
         return typical_mean(self.sparse_norms[rows] if self.sparse else self._dense_norms(rows))
 
     def _dense_norms(self, rows: Array) -> Array:
-        pieces = self._pieces(rows.size, max(1, thresholds.TILE_VALUES / self.stored))
-        tiles = (self._tile(rows[piece], np.ones(rows.size), np.float64) for piece in pieces)
+        parts = pieces(rows.size, thresholds.TILE_VALUES / self.stored)
+        tiles = (self._tile(rows[piece], np.ones(rows.size), np.float64) for piece in parts)
         return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
 
     def row_gram(self, rows: Array) -> Array:
@@ -161,9 +159,10 @@ class Design:
         if self.sparse:
             part = self.X[rows].astype(np.float64)
             return np.asarray((part @ part.T).toarray())
-        gram, step = np.zeros((rows.size, rows.size)), max(256, thresholds.TILE_VALUES // max(1, rows.size))
-        for first in range(0, self.features, step):
-            tile = self.X[rows, first : first + step] - self.shift[first : first + step]
+        gram = np.zeros((rows.size, rows.size))
+        for piece in pieces(self.features, max(256, thresholds.TILE_VALUES // max(1, rows.size))):
+            self.workers.check()
+            tile = self.X[rows, piece] - self.shift[piece]
             gram += tile @ tile.T
         return gram
 
@@ -171,31 +170,30 @@ class Design:
         assert self.group is not None
         return self.group if rows is None else self.group[rows]
 
-    def _pieces(self, count: int, step: float) -> list[slice]:
-        return [slice(first, first + int(step)) for first in range(0, count, int(step))]
-
-    def _summed(self, part: Callable[[slice], Array], pieces: list[slice], total: Array) -> Array:
+    def _summed(self, compute: Callable[[slice], Array], parts: list[slice], shape: tuple[int, ...]) -> Array:
         """Add up the parts, a few at a time and in their order, so that threads do not change the rounding."""
-        wave = max(2, 2**18 // max(1, total.size))
-        for first in range(0, len(pieces), wave):
+        if len(parts) == 1:
+            return compute(parts[0])
+        total = np.zeros(shape)
+        for wave in pieces(len(parts), max(2, thresholds.TILE_VALUES // max(1, total.size))):
             self.workers.check()
-            for term in self.workers.map(part, pieces[first : first + wave]):
+            for term in self.workers.map(compute, parts[wave]):
                 total += term
         return total
 
     def _feature_scores(self, vector: Array, rows: Array) -> Array:
-        scores, pieces = np.empty(rows.size), self._pieces(rows.size, max(1, thresholds.PASS_VALUES / self.stored))
-        self.workers.map(lambda piece: _times(self.parts, rows[piece], vector, scores[piece]), pieces)
+        scores, parts = np.empty(rows.size), pieces(rows.size, thresholds.PASS_VALUES / self.stored)
+        self.workers.map(lambda piece: _times(self.parts, rows[piece], vector, scores[piece]), parts)
         return scores
 
     def _feature_sums(self, weights: Array, rows: Array, squared: bool) -> Array:
-        def part(piece: slice) -> Array:
+        def compute(piece: slice) -> Array:
             totals = np.zeros(self.features)
             _combine(self.parts, rows[piece], weights[piece], squared, totals)
             return totals
 
-        pieces = self._pieces(rows.size, max(thresholds.PASS_VALUES, 8 * self.features) / self.stored)
-        return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros(self.features))
+        parts = pieces(rows.size, max(thresholds.PASS_VALUES, 8 * self.features) / self.stored)
+        return self._summed(compute, parts, (self.features,))
 
     def _tile(self, rows: Array, scales: Array, dtype: FloatType) -> Array:
         tile = np.empty((rows.size, self.features), dtype)
@@ -203,45 +201,32 @@ class Design:
         return tile
 
     def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: FloatType) -> Array:
-        size = self.features if columns is None else columns.size
         if self.sparse and self.stored < thresholds.SPARSE_GRAM_DENSITY * self.features:
-            places = np.full(self.features, -1)
-            places[slice(None) if columns is None else columns] = np.arange(size)
+            return self._sparse_gram(weights, rows, np.arange(self.features) if columns is None else columns)
 
-            def lower(piece: slice) -> Array:
-                gram = np.zeros((size, size))
-                _add_sparse_gram(self.parts, rows[piece], weights[piece], places, gram)
-                return gram
-
-            pieces = self._pieces(rows.size, max(1, max(4 * thresholds.PASS_VALUES, 16 * size**2) / self.stored**2))
-            gram = self._summed(lower, pieces, np.zeros((size, size)))
-            return gram + np.tril(gram, -1).T
-
-        def part(piece: slice) -> Array:
+        def tile_of(piece: slice) -> Array:
             tile = self._tile(rows[piece], np.sqrt(weights[piece]), dtype)
-            tile = tile if columns is None else tile[:, columns]
-            return np.asarray(tile.T @ tile)
+            return tile if columns is None else tile[:, columns]
 
-        pieces = self._pieces(
-            rows.size,
-            max(16, max(thresholds.TILE_VALUES, 2 * size**2) * 8 / np.dtype(dtype).itemsize / max(1, self.features)),
-        )
-        return part(pieces[0]) if len(pieces) == 1 else self._summed(part, pieces, np.zeros((size, size)))
+        size = self.features if columns is None else columns.size
+        values = max(thresholds.TILE_VALUES, 2 * size**2) * 8 / np.dtype(dtype).itemsize
+        if size <= 2 * thresholds.BLOCK_SIDE:  # Each thread takes tiles of its own.
+            parts = pieces(rows.size, max(16, values / max(1, self.features)))
+            return self._summed(lambda piece: (tile := tile_of(piece)).T @ tile, parts, (size, size))
+        gram = np.zeros((size, size))  # The threads share each tile, and take blocks of the matrix.
+        for piece in pieces(rows.size, min(4 * thresholds.BLOCK_SIDE, max(16, values / self.features))):
+            add_gram(gram, tile_of(piece), self.workers)
+        return gram
 
+    def _sparse_gram(self, weights: Array, rows: Array, columns: Array) -> Array:
+        size, places = columns.size, np.full(self.features, -1)
+        places[columns] = np.arange(size)
 
-# SciPy's own wrapper holds the GIL, so that problems side by side would wait for each other's factors.
-_DPOTRF = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_void_p] * 4)(
-    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
-)
+        def lower(piece: slice) -> Array:
+            gram = np.zeros((size, size))
+            _add_sparse_gram(self.parts, rows[piece], weights[piece], places, gram)
+            return gram
 
-
-def cholesky_solver(matrix: Array, ridge: Array | float) -> Callable[[Array], Array] | None:
-    """A function that solves (matrix + diag(ridge)) x = b; None if the matrix is not finite."""
-    for jitter in (1e-15, 1e-13, 1e-10, 1e-6):  # relative to each column's own size, so their scales do not matter
-        shifted = np.array(matrix, np.float64, order="C")
-        np.fill_diagonal(shifted, (np.abs(matrix.diagonal()) + ridge) * (1 + jitter) + 1e-300)
-        side, failed = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
-        _DPOTRF(b"L", side, shifted.ctypes.data, side, ctypes.byref(failed))
-        if not failed.value and np.isfinite(shifted.diagonal()).all():
-            return lambda right: dpotrs(shifted.T, right, lower=True)[0]
-    return None
+        parts = pieces(rows.size, max(4 * thresholds.PASS_VALUES, 16 * size**2) / self.stored**2)
+        gram = self._summed(lower, parts, (size, size))
+        return gram + np.tril(gram, -1).T

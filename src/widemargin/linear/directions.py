@@ -11,7 +11,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from widemargin.kernels.packing import FloatType
-from widemargin.linear.design import Design, cholesky_solver
+from widemargin.linear.dense import cholesky_solver
+from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
@@ -60,9 +61,9 @@ class Directions:
             elif by_rows:
                 solve = self._through_rows(rows, free, weights, ridge)
             else:
-                stride, exact = self._sampling(rows.size, unsettled)
+                stride, exact = self._sampling(rows.size, bool(unsettled))
                 matrix = self._features_matrix(is_free, rows, free, stride, curvature)
-                solve = _solver(matrix, np.tile(ridge, loss.outputs), curvature)
+                solve = self._solver(matrix, np.tile(ridge, loss.outputs), curvature)
             if exact:
                 return solve(-gradient)
             direction, converged = conjugate_gradients(hessian_times, solve, -gradient, accuracy, self.job)
@@ -146,7 +147,7 @@ class Directions:
         inverse[design.features :] = size = typical_mean(square.diagonal()) + 1 / typical_mean(weights)
         outputs, places = free.nonzero()  # Each free dual variable is an unknown.
         moves = self.loss.project(free[:, places], np.eye(len(free))[:, outputs])
-        solve = _solver(
+        solve = self._solver(
             (square + size * design.groups)[np.ix_(places, places)] * (moves.T @ moves), 1 / weights[places], 1
         )
 
@@ -163,12 +164,11 @@ class Directions:
     def _backward(self, duals: Array, rows: Array) -> Array:
         return np.array([self.design.transposed_times(part, rows) for part in duals])
 
-
-def _solver(matrix: Array, ridge: Array, factor: float) -> Solve:
-    """A function that solves (factor x matrix + diag(ridge)) x = b, for b of any shape."""
-    if (solve := cholesky_solver(matrix, ridge / factor)) is None:
-        raise ValueError(OVERFLOW)
-    return lambda right: solve(right.reshape(-1)).reshape(right.shape) / factor
+    def _solver(self, matrix: Array, ridge: Array, factor: float) -> Solve:
+        """A function that solves (factor x matrix + diag(ridge)) x = b, for b of any shape."""
+        if (solve := cholesky_solver(matrix, ridge / factor, self.job.workers)) is None:
+            raise ValueError(OVERFLOW)
+        return lambda right: solve(right.reshape(-1)).reshape(right.shape) / factor
 
 
 def conjugate_gradients(

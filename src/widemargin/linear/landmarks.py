@@ -10,14 +10,21 @@ from typing import Literal
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from widemargin.kernels.factor import pivoted_cholesky, row_scales
+from widemargin.kernels.factor import partial_factor
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.packing import FloatType
+from widemargin.linear.dense import pieces, solve_rows
 from widemargin.linear.design import Design
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 
-LEAST_PIVOT = 1e-9  # A landmark whose pivot is below this share of the largest adds too little, and is dropped.
+LEAST_PIVOT = 1e-9  # A landmark is dropped if the others leave less than this share of its K[i, i] unexplained.
+
+
+def _lengths(diagonal: Array) -> Array:
+    """Each landmark's length, or the median if that is more. A wildly long one then sets no limit for the others."""
+    return np.asarray(np.sqrt(np.maximum(np.abs(diagonal), np.median(np.abs(diagonal)) or 1)))
 
 
 class LandmarkDesign(Design):
@@ -25,15 +32,15 @@ class LandmarkDesign(Design):
 
     def __init__(self, gram: Gram, rows: Array, candidates: Array, job: Job) -> None:
         """`candidates` are positions among the rows. Those that are kept become `chosen`."""
-        matrix = gram.square(rows[candidates])
-        scales = row_scales(matrix.diagonal())[:, None]  # A wildly long row must not set the least pivot.
-        if scales.max() > 1:
-            matrix = matrix / scales / scales.T
-        factor, order = pivoted_cholesky(matrix, LEAST_PIVOT * abs(matrix.diagonal().max()))
-        kept, self.triangle = order[: factor.shape[1]], factor[: factor.shape[1]]
+        found = partial_factor(gram, rows[candidates], candidates.size, LEAST_PIVOT, _lengths, job)
+        assert found is not None  # It may use every candidate.
+        factor, kept = found
+        self.triangle = np.zeros((kept.size, kept.size), order="F")
+        for piece in pieces(kept.size, thresholds.BLOCK_SIDE):
+            self.triangle[:, piece] = np.triu(factor.T[piece][:, kept], piece.start).T
         # Applying L⁻¹ once, to the sum of the tiles, is half the work, but magnifies rounding by L's condition squared.
-        self._whitens_tiles = bool(kept.size and self.triangle[-1, -1] < 1e-3 * self.triangle[0, 0])
-        self.triangle *= scales[kept]
+        pivots = self.triangle.diagonal()
+        self._whitens_tiles = bool(kept.size and pivots.min() < 1e-3 * pivots.max())
         self._gram, self._rows, self.workers, self.chosen = gram, rows, job.workers, candidates[kept]
         self._landmarks = rows[self.chosen]
         self.count, self.features, self.stored = rows.size, self.chosen.size, float(self.chosen.size)
@@ -59,8 +66,10 @@ class LandmarkDesign(Design):
     def _tile(self, rows: Array, scales: Array, dtype: FloatType) -> Array:
         tile = self._gram.block(self._rows[rows], self._landmarks, np.float64)[:, : self.features]
         tile *= scales[:, None]
-        return self._solve(tile.T).T if self._whitens_tiles else tile
+        return solve_rows(self.triangle, tile, self.workers) if self._whitens_tiles else tile
 
     def _feature_gram(self, weights: Array, rows: Array, columns: Array | None, dtype: FloatType) -> Array:
         gram = super()._feature_gram(weights, rows, columns, np.float64)
-        return gram if self._whitens_tiles else self._solve(self._solve(gram).T)
+        if self._whitens_tiles:
+            return gram
+        return solve_rows(self.triangle, solve_rows(self.triangle, gram, self.workers).T, self.workers).T

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from widemargin.linear.design import Design, cholesky_solver
+from widemargin.linear.dense import cholesky_solver
+from widemargin.linear.design import Design
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array, compiled
+from widemargin.runtime.threads import Workers
 
 
 @compiled
@@ -27,12 +29,12 @@ def _violations(gradient: Array, factors: Array, point: Array) -> Array:
     return np.asarray(np.where(point != 0, np.abs(gradient + factors * np.sign(point)), at_zero))
 
 
-def _solve_for_signs(matrix: Array, gradient: Array, factors: Array, point: Array) -> float:
+def _solve_for_signs(matrix: Array, gradient: Array, factors: Array, point: Array, workers: Workers) -> float:
     """Move to the best point with these signs, and drop each feature that reaches zero. Returns the work done."""
     work = 0.0
     while work < thresholds.LASSO_WORK and (support := np.flatnonzero((point != 0) | (factors == 0))).size:
         work += support.size**3 / 30 + 1e5
-        if (solve := cholesky_solver(matrix[np.ix_(support, support)], 0.0)) is None:
+        if (solve := cholesky_solver(matrix[np.ix_(support, support)], 0.0, workers)) is None:
             break
         move = -solve(gradient[support] + factors[support] * np.sign(point[support]))
         crossing = (move * point[support] < 0) & (factors[support] > 0)
@@ -71,6 +73,6 @@ def lasso_step(design: Design, rows: Array, weights: Array, gradient: Array, fac
             break
         work += 5 * matrix.size
         if left > before / 2:  # Descent finds the signs, but is slow to finish on correlated features.
-            work += _solve_for_signs(matrix, gradient, factors, point)
+            work += _solve_for_signs(matrix, gradient, factors, point, design.workers)
     step[chosen] = point - start[chosen]
     return step

@@ -139,7 +139,7 @@ class Newton:
 
     @property
     def _is_tiny(self) -> bool:
-        return self.design.count * self.design.stored <= thresholds.TINY_DESIGN
+        return bool(self.design.count * self.design.stored <= thresholds.TINY_DESIGN)
 
     def _first_width(self) -> float:
         """The scale of the scores, or more if one row's curvature is so high that each step would free only one row."""

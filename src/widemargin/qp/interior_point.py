@@ -14,7 +14,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.linear.design import Design, cholesky_solver
+from widemargin.linear.dense import cholesky_solver
+from widemargin.linear.design import Design
 from widemargin.runtime.compiler import Array
 
 MOST_STEPS = 200
@@ -46,7 +47,7 @@ def interior_point(
     for _ in range(MOST_STEPS):
         products, ratios = distances * duals, duals / distances
         theta = 1 / (ratios[0] + ratios[1])
-        solve = cholesky_solver(design.gram(theta), keeps)
+        solve = cholesky_solver(design.gram(theta), keeps, design.workers)
         if solve is None or interrupted():
             break
         mismatch = keeps * u - design.transposed_times(current())

@@ -1,4 +1,4 @@
-"""What one call may spend (threads, memory, time), and the progress bar that shows it spent."""
+"""The threads, memory and time that one call may use, and its progress bar."""
 
 import math
 import time
@@ -6,10 +6,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
+from widemargin.runtime import thresholds
 from widemargin.runtime.memory import MEGABYTE, default_budget
 from widemargin.runtime.threads import Workers
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 class Stop(StrEnum):
@@ -18,8 +22,8 @@ class Stop(StrEnum):
     CONVERGED = "converged"
     MAX_ITER = "max_iter"
     MAX_TIME = "max_time"
-    PRECISION = "precision"  # float64 cannot reach the tolerance
-    UNBOUNDED = "unbounded"  # a variable without a bound went past the problem's `reach`
+    PRECISION = "precision"  # Float64 cannot reach the tolerance.
+    UNBOUNDED = "unbounded"  # A variable without a bound went past the problem's `reach`.
 
 
 class Job:
@@ -36,7 +40,7 @@ class Job:
         self.cache_size = cache_size
         self._deadline = time.monotonic() + (math.inf if max_time is None else max_time)
         self._verbose = verbose
-        self._bar: Any = None
+        self._bar: Progress | None = None
         self._shares: dict[object, float] = {}
         self._exits = ExitStack()
 
@@ -53,7 +57,7 @@ class Job:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._exits.close()
-        while isinstance(error, SystemError):  # how Numba passes on a Ctrl-C that lands as it hands back an array
+        while isinstance(error, SystemError):  # Numba wraps a Ctrl-C that comes while it returns an array.
             if isinstance(error := error.__cause__, KeyboardInterrupt):
                 raise error from None
 
@@ -67,7 +71,7 @@ class Job:
 
     def afford(self, size: float, share: float = 1.0) -> int:
         """As many of `size` bytes as one thread's `share` of the budget allows."""
-        if self.cache_size is None and size <= 16 * MEGABYTE:  # not worth asking the system
+        if self.cache_size is None and size <= thresholds.SMALL_ALLOCATION:
             return int(size)
         return int(min(size, share * self.budget / (self.workers.count if self.workers.side_by_side else 1)))
 
@@ -81,10 +85,10 @@ class Job:
     def expect(self, tasks: int) -> None:
         """Announce more tasks to the progress bar."""
         if self._bar is not None:
-            self._bar.update(0, total=(self._bar.tasks[0].total or 0) + tasks)
+            self._bar.update(self._bar.tasks[0].id, total=(self._bar.tasks[0].total or 0) + tasks)
 
     def report(self, task: object, fraction: float) -> None:
         """Show how far a task has come. The bar never moves back."""
         if self._bar is not None and fraction > (before := self._shares.get(task, 0.0)):
             self._shares[task] = fraction
-            self._bar.advance(0, fraction - before)
+            self._bar.advance(self._bar.tasks[0].id, fraction - before)

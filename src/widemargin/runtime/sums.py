@@ -5,7 +5,7 @@ from widemargin.runtime.compiler import inlined
 
 @inlined
 def two_sum(left: float, right: float) -> tuple[float, float]:
-    """The rounded sum, and exactly what it lacks (Knuth)."""
+    """The rounded sum and its exact rounding error, by Knuth's TwoSum."""
     total = left + right
     part = total - left
     return total, (left - (total - part)) + (right - part)

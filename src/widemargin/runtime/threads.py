@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import joblib
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
+
+from widemargin.runtime import thresholds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 @cache
-def _native_pools() -> Any:
-    import scipy.linalg  # noqa: F401  (loads its BLAS, which the controller must find)
+def _native_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  This loads SciPy's BLAS, which the controller must find.
 
     return ThreadpoolController()
 
@@ -25,8 +27,8 @@ def _native_pools() -> Any:
 class _BlasHold:
     """BLAS's thread limit is process-wide, and threadpoolctl lets only the thread that set it put it back."""
 
-    lock = threading.Lock()  # held by that thread
-    allowance = 0  # what the native pools allowed before the hold; 0 while there is none
+    lock = threading.Lock()  # That thread holds it.
+    allowance = 0  # The threads that the native pools allowed before the limit, or 0 while none is set.
 
 
 def _native_allowance() -> int:
@@ -36,7 +38,7 @@ def _native_allowance() -> int:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS at one thread, so that our threads own the cores. Enter it before sharing work out, not inside."""
+    """Limit BLAS to one thread, so that our threads have the cores. Enter it before work is shared out."""
     if not _BlasHold.lock.acquire(blocking=False):
         yield
         return
@@ -56,7 +58,7 @@ def thread_count(n_jobs: int | None) -> int:
         return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
     backend, configured = get_active_backend()
     if backend.nesting_level and threading.current_thread() is not threading.main_thread():
-        return 1  # one of joblib's threads; its processes get a share through the native pools' limits instead
+        return 1  # This is one of joblib's threads. Its processes get their share through the native pools' limits.
     return min(cores if configured is None else thread_count(configured), _native_allowance())
 
 
@@ -67,8 +69,8 @@ class Workers:
         self._n_jobs = n_jobs
         self._executor: ThreadPoolExecutor | None = None
         self._threads: list[threading.Thread] = []
-        self.side_by_side = False  # whether items of a `map` are running at once, each with memory of its own
-        self._occupied = False
+        self.side_by_side = False  # Whether items of a `map` are running at once, each with memory of its own.
+        self._occupied = False  # Whether every thread has an item, so that none is free to share work.
         self._cancelled = False
         self._offered = 0
 
@@ -79,7 +81,7 @@ class Workers:
         self._cancelled = True
         if self._executor is not None:
             self._executor.shutdown(cancel_futures=True)
-        for thread in self._threads:  # the executor loses track of a thread if Ctrl-C comes while it starts
+        for thread in self._threads:  # The executor loses track of a thread if Ctrl-C comes while it starts.
             thread.join()
 
     @cached_property
@@ -92,9 +94,9 @@ class Workers:
             raise CancelledError
 
     def are_worth_starting(self, work: int) -> bool:
-        """Count some work, in tenths of a millisecond. Threads take about ten of them to start and to end."""
+        """Add work, in tenths of a millisecond, to a running total. Returns whether that repays starting threads."""
         self._offered += work
-        return self._offered > 20 or self._executor is not None
+        return self._offered > thresholds.THREAD_START_WORK or self._executor is not None
 
     def share(self, task: Callable[[], None], most: int) -> None:
         """Run `task` on up to `most` threads at once. Each run takes pieces of work until none is left."""
@@ -132,7 +134,7 @@ class Workers:
                     self._cancelled = True
                     break
             if not nested:
-                self._occupied = False  # this thread is free, and may help the stragglers
+                self._occupied = False  # This thread is free, so the items still running may share out their work.
 
         self.share(drain, len(items))
         self.side_by_side = nested

@@ -4,6 +4,12 @@ Read them as `thresholds.NAME` at the point of use, so that a test can lower the
 Compiled code must be given them as arguments.
 """
 
+# Threads and memory
+
+THREAD_START_WORK = 20  # Tenths of a millisecond. Threads take about half as long to start and to end.
+SMALL_ALLOCATION = 2**24  # So few bytes are always granted, since asking the system would take longer than using them.
+
+
 # Kernel values. An entry's cost is its time in float32, in units of one feature of a dense product.
 
 OUTER_COST = 16  # The kernel's outer function and the sum cost as much as this many features.
@@ -68,6 +74,8 @@ TINY_DESIGN = 2**14  # With so few values in X, solving far past the tolerance c
 PARALLEL_DESIGN = 2**16  # With fewer values in X, solving the classes side by side does not repay the threads.
 PASS_VALUES = 2**21  # A pass over X goes in pieces of so many values: about a millisecond for one thread.
 TILE_VALUES = 2**18  # A tile of X with so many values, copied for BLAS, stays in the second-level cache.
+CALL_WORK = 5e9  # One call to LAPACK makes about so many operations: a tenth of a second, so Ctrl-C is soon seen.
+BLOCK_SIDE = 512  # A large matrix is computed in blocks of this side, on which BLAS already has its full speed.
 SPARSE_GRAM_DENSITY = 0.2  # Above it, BLAS on dense tiles multiplies sparse rows faster than a loop over their entries.
 DESCENT_FEATURES = 300  # Sparse rows with more features are nearly orthogonal, so coordinate descent is tried first.
 DENSE_FACTOR_SIDE, SPARSE_FACTOR_SIDE = 1200, 300  # Up to these sides, a factor is faster than conjugate gradients.

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from widemargin.runtime.job import Job
 
-PATIENCE = 0.5  # seconds between checks that the workers waited for are still there
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
-_chosen: ContextVar[Any] = ContextVar("widemargin_cluster", default=None)
+PATIENCE = 0.5  # Seconds between checks that the workers being waited for are still there.
+
+_chosen: ContextVar["Client | None"] = ContextVar("widemargin_cluster", default=None)
 
 
 class ClusterError(ConnectionError):
@@ -18,7 +21,7 @@ class ClusterError(ConnectionError):
 
 
 @contextmanager
-def on_cluster(client: Any) -> Iterator[Any]:
+def on_cluster(client: "Client | str") -> Iterator["Client"]:
     """Train the kernel estimators on a Dask cluster, within a `with` block and on this thread.
 
     Parameters
@@ -39,16 +42,16 @@ def on_cluster(client: Any) -> Iterator[Any]:
         yield client
 
 
-def chosen_client() -> Any:
+def chosen_client() -> "Client | None":
     return _chosen.get()
 
 
-def is_dask_array(X: Any) -> bool:
+def is_dask_array(X: object) -> bool:
     return type(X).__module__.startswith("dask") and hasattr(X, "chunks")
 
 
-def cluster_of(X: Any) -> AbstractContextManager[Any]:
-    """A Dask array chooses the cluster that would compute it, if there is one. Gives the client in force, or None."""
+def cluster_of(X: object) -> AbstractContextManager["Client | None"]:
+    """Use the cluster that would compute X, if X is a Dask array and none is chosen. Yields the client, or None."""
     if chosen_client() is None and is_dask_array(X):
         from dask.base import get_scheduler
 
@@ -57,7 +60,7 @@ def cluster_of(X: Any) -> AbstractContextManager[Any]:
     return nullcontext(chosen_client())
 
 
-def worker_threads(client: Any) -> dict[str, int]:
+def worker_threads(client: "Client") -> dict[str, int]:
     """Each worker's address, and its threads."""
     if client.status != "running" or not (threads := client.nthreads()):
         raise ClusterError("The Dask cluster has no workers, or its scheduler is gone.")
@@ -75,23 +78,23 @@ def worker_job(threads: int, cache_size: float | None, max_time: float | None = 
     return job
 
 
-def withdraw(futures: list[Any], client: Any) -> None:
-    """Free what these futures hold on the workers, and drop those not begun, whoever still refers to them."""
+def withdraw(futures: list["Future"], client: "Client") -> None:
+    """Free what these futures hold on the workers, and drop those not begun, even if others refer to them."""
     if client.status == "running":
         with suppress(OSError):
             client.cancel(futures, force=True)
 
 
-def result_of(future: Any, client: Any, worker: str | None = None) -> Any:
+def result_of(future: "Future", client: "Client", worker: str | None = None) -> Any:
     """Wait for a task or an actor's call, for as long as its worker (or, with none named, any worker) lives."""
     from distributed import KilledWorker
 
     lost = f"The Dask cluster lost {f'the worker {worker}' if worker else 'a worker'}, which held part of this fit."
     while True:
         try:
-            return future.result(None if (ended := future.done()) else PATIENCE)  # a large result is slow to fetch
+            return future.result(None if (ended := future.done()) else PATIENCE)  # A large result is slow to fetch.
         except TimeoutError:
-            if ended:  # the task's own error
+            if ended:  # The task itself raised it.
                 raise
             workers = worker_threads(client)
             if worker and worker not in workers:
