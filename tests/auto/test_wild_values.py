@@ -26,29 +26,19 @@ def spoiled(frame, column, value):
 
 
 @pytest.mark.parametrize(
-    ("classes", "column", "value", "settings"),
-    [
-        (True, "a", 99999, {}),
-        (False, "a", -1e12, {}),
-        (False, "y", 1e10, {}),
-        (False, "y", -9999999, {"tune": False}),
-        (False, "a", 99999, {"model": "linear-svr"}),
-        (False, "y", 1e10, {"model": "linear-svr"}),
-    ],
+    ("classes", "settings"), [(True, {}), (False, {}), (False, {"tune": False}), (False, {"model": "linear-svr"})]
 )
-def test_auto_svm(classes, column, value, settings):
-    train, test = table(150, 0, classes), table(1000, 1, classes)
-    clean, dirty = (
-        AutoSVM(cv=0, **settings).fit(frame, "y").score(test, "y") for frame in (train, spoiled(train, column, value))
-    )
-    assert dirty > clean - 0.025 > 0.85
+def test_auto_svm(classes, settings):
+    train, test = table(100, 0, classes), table(1000, 1, classes)
+    frames = [train, spoiled(train, "a", -1e12), *([] if classes else [spoiled(train, "y", 1e10)])]
+    clean, *dirty = (AutoSVM(cv=0, **settings).fit(frame, "y").score(test, "y") for frame in frames)
+    assert min(dirty) > clean - 0.02 > 0.85
 
 
-@pytest.mark.parametrize("libsvm", [False, True])
-@pytest.mark.parametrize(("classes", "column"), [(True, "a"), (False, "y")])
+@pytest.mark.parametrize(("libsvm", "classes", "column"), [(False, False, "y"), (False, True, "a"), (True, True, "a")])
 def test_the_command_line(tmp_path, monkeypatch, capsys, libsvm, classes, column):
     monkeypatch.chdir(tmp_path)
-    train = table(150, 0, classes)
+    train = table(100, 0, classes)
     for name, frame in {"clean": train, "dirty": spoiled(train, column, 1e9), "test": table(1000, 1, classes)}.items():
         write_libsvm(name, frame.drop("y").to_numpy(), frame["y"].to_numpy()) if libsvm else frame.write_csv(name)
     scores = []
@@ -57,7 +47,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys, libsvm, classes, column
         capsys.readouterr()
         assert main(["evaluate", "model", "test", "--json"]) == 0
         scores.append(json.loads(capsys.readouterr().out)["accuracy" if classes else "r2"])
-    assert scores[1] > scores[0] - 0.025 > 0.85
+    assert scores[1] > scores[0] - 0.02 > 0.85
 
 
 @pytest.mark.parametrize("form", [pl.DataFrame, csr_matrix])

@@ -42,13 +42,7 @@ def fit_file(
     model.fit(examples)
     if not file.is_libsvm or model.preprocessor_.scale != "none":
         return model
-    plain = model.estimator_
-    plain.validation_, plain.best_params_, plain.first_index_ = (
-        model.validation_,
-        model.best_params_,
-        model.first_index_,
-    )
-    return plain
+    return model.estimator_.note_source(model.first_index_, model.validation_, model.best_params_)
 
 
 def _weights_by_label(weights: dict[str, float], classes: Array) -> dict[object, float]:

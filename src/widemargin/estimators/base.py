@@ -123,6 +123,11 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
             other.n_features_in_ = model.features
         return other
 
+    def note_source(self, first_index: int, validation: dict[str, float], best_params: dict[str, float]) -> Self:
+        """Remember how a LIBSVM training file numbered its features, the held-out score, and what was tuned."""
+        self.first_index_, self.validation_, self.best_params_ = first_index, validation, best_params
+        return self
+
     def _inputs(self, X: Matrix) -> tuple[Model, Matrix, Job]:
         """The model to predict with, the rows once checked for it, and the job to do it in."""
         raise NotImplementedError

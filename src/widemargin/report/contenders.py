@@ -8,6 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from widemargin.auto.catalog import Parameters
@@ -51,7 +53,9 @@ class Contenders:
             logistic = LogisticRegression(max_iter=5000)
             tuned = GridSearchCV(logistic, {"C": Cs}, scoring=self.merit, cv=inner, error_score="raise")
             with threadpool_limits(1):  # On products this small, threads cost more than they save.
-                return _discriminant(X, labels) if name == LDA else _rescaled(tuned.fit(X, labels), X, labels)
+                if name == LDA:
+                    return _discriminant(X, labels)
+                return _Recalibrated(tuned.fit(X, labels), X, labels) if self.classes == 2 else tuned.fit(X, labels)
         search = SVCCV(Cs, gammas, cv=inner, n_jobs=self.n_jobs, **_KERNELS[name])
         # Like the other models, an SVM needs a score for each class and a fitted threshold. Calibration gives both.
         if self.classes > 2:
@@ -76,17 +80,19 @@ class Contenders:
         return scores
 
 
-def _rescaled(search: BaseEstimator, X: Array, labels: Array) -> BaseEstimator:
-    """Refit a logistic score's slope and threshold. Tuning for AUC leaves both open, and either may be far off."""
-    model = search.best_estimator_
-    if (scores := model.decision_function(X)).ndim == 1 and (spread := scores.std()) > 1e-12:
-        line = LogisticRegression().fit((scores[:, None] - scores.mean()) / spread, labels)
-        slope = line.coef_.item() / spread
-        model.coef_, model.intercept_ = (
-            slope * model.coef_,
-            slope * (model.intercept_ - scores.mean()) + line.intercept_,
-        )
-    return search
+class _Recalibrated:
+    """A tuned logistic regression of two classes, with a new slope and threshold, which tuning for AUC leaves open."""
+
+    def __init__(self, search: GridSearchCV, X: Array, labels: Array) -> None:
+        self.search, self.best_params_, self.cv_results_ = search, search.best_params_, search.cv_results_
+        scores = search.decision_function(X)[:, None]
+        self.line = make_pipeline(StandardScaler(), LogisticRegression()).fit(scores, labels)
+
+    def decision_function(self, X: Array) -> Array:
+        return np.asarray(self.line.decision_function(self.search.decision_function(X)[:, None]))
+
+    def predict(self, X: Array) -> Array:
+        return (self.decision_function(X) > 0).astype(int)
 
 
 def _discriminant(X: Array, labels: Array) -> BaseEstimator:

@@ -43,9 +43,10 @@ def _from_sparse(X: csr_matrix) -> tuple[csr_matrix, list[str]]:
     if (bounds := sparse_bounds(X)) is None:
         return X, []
     rows, features = (sparse_clipped(X, *bounds) != X).nonzero()
-    lone = np.bincount(features)[features] <= MOST_LONE
-    X, found = X.tolil(), []
-    for row, feature in zip(rows[lone], features[lone], strict=True):
-        found.append(f"{X[row, feature]} in data row {row + 1}")
-        X[row, feature] = bounds[:, feature].mean()  # The bounds are centred on the median.
-    return X.tocsr(), found
+    if not (lone := np.bincount(features)[features] <= MOST_LONE).any():
+        return X, []
+    rows, features = rows[lone], features[lone]
+    values = np.asarray(X[rows, features]).ravel()
+    medians = bounds[:, features].mean(axis=0)  # The bounds are centred on them.
+    X = X - csr_matrix((values, (rows, features)), X.shape) + csr_matrix((medians, (rows, features)), X.shape)
+    return X, [f"{value} in data row {row + 1}" for value, row in zip(values, rows, strict=True)]
