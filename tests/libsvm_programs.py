@@ -5,6 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
+
+from widemargin.interop.libsvm.text import exact_rows
+from widemargin.storage.streams import open_output
 
 needs_libsvm = pytest.mark.skipif(
     not all(map(shutil.which, ["svm-train", "svm-predict", "svm-scale"])), reason="LIBSVM's programs are not installed"
@@ -22,6 +26,14 @@ def sample(labels=(7, -2, 3, 5), rows=120, seed=0):
     which = np.arange(rows) % len(labels)
     X = rng.normal(size=(rows, 5)) / 2 + np.eye(5)[which]
     return np.round(X * (rng.random(X.shape) > 1 / 3), 4), np.array(labels)[which]
+
+
+def write_libsvm(path, X, y, first_index=1):
+    """A data file whose numbers read back exactly. It is compressed if its name says so."""
+    X = csr_matrix(X, dtype=np.float64)
+    X = csr_matrix((X.data, X.indices + first_index, X.indptr), (X.shape[0], X.shape[1] + first_index))
+    with open_output(path) as stream:
+        stream.writelines(exact_rows(np.asarray(y, np.float64)[:, None], X))
 
 
 def write_kernel(path, matrix, y):

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from libsvm_programs import write_libsvm
 from scipy.sparse import csr_matrix
 
 from widemargin import AutoSVM, compare
 from widemargin.cli.main import main
-from widemargin.interop.libsvm.data import write_libsvm
 
 pytestmark = pytest.mark.filterwarnings("ignore:Values far beyond")
 

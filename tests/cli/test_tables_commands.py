@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from libsvm_programs import write_libsvm
 from numpy.testing import assert_allclose
 from samples import customers
 from sklearn import metrics
@@ -16,7 +17,6 @@ from sklearn import metrics
 import widemargin
 from widemargin.auto.catalog import MODELS
 from widemargin.cli.main import main
-from widemargin.interop.libsvm.data import write_libsvm
 
 FIT = "fit train.csv -t bought --drop spent -o m.wm -C 1 --cv 0"
 

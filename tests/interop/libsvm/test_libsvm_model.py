@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from libsvm_programs import needs_libsvm, sample, theirs, write_kernel
+from libsvm_programs import needs_libsvm, sample, theirs, write_kernel, write_libsvm
 from scipy.sparse import csr_matrix
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 import widemargin
 from widemargin import SVC, SVR, FileFormatError, read_libsvm_model, write_libsvm_model
 from widemargin.interop.libsvm import text as libsvm_text
-from widemargin.interop.libsvm.data import write_libsvm
 
 pytestmark = pytest.mark.filterwarnings("ignore::widemargin.IndefiniteKernelWarning")
 

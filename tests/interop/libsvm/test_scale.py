@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from libsvm_programs import needs_libsvm, sample, theirs
+from libsvm_programs import needs_libsvm, sample, theirs, write_libsvm
 
 from widemargin.interop.libsvm import data as libsvm_data
 from widemargin.interop.libsvm import scale
-from widemargin.interop.libsvm.data import write_libsvm
 
 DATA = "1 1:2 2:5 4:-1\n3 1:4 2:5\n2.5 1:5 2:5 4:3\n"
 

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sklearn.svm
-from libsvm_programs import needs_libsvm, sample, theirs, write_kernel
+from libsvm_programs import needs_libsvm, sample, theirs, write_kernel, write_libsvm
 from scipy.sparse import csr_matrix
 
-from widemargin.interop.libsvm.data import write_libsvm
 from widemargin.interop.libsvm.folds import _draws, splits
 from widemargin.interop.libsvm.record import read_record
 

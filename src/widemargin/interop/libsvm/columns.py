@@ -1,6 +1,4 @@
-"""A file's indices may run to two billion. Time and memory follow those in use."""
-
-from typing import Any
+"""Renumbering a file's indices, which may run to two billion, so that time and memory depend only on those in use."""
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -18,7 +16,7 @@ def distinct(indices: Array) -> tuple[Array, Array]:
 
 
 def located(indices: Array, known: Array) -> Array:
-    """The place of each index among the sorted known ones; the place after the last for any other."""
+    """The place of each index among the sorted known ones. An unknown index gets the place after the last."""
     used, which = distinct(indices)
     places = np.searchsorted(known, used)
     found = places < known.size
@@ -26,6 +24,6 @@ def located(indices: Array, known: Array) -> Array:
     return np.asarray(np.where(found, places, known.size)[which])
 
 
-def with_columns(X: Any, columns: Array, width: int) -> Any:
+def with_columns(X: csr_matrix, columns: Array, width: int) -> csr_matrix:
     """The same values, in these columns."""
     return csr_matrix((X.data, columns, X.indptr), (X.shape[0], width))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
@@ -11,14 +11,13 @@ from scipy.sparse import csr_matrix, vstack
 from widemargin.interop.libsvm.scanner import LABEL, LARGEST_INDEX, scan_tokens
 from widemargin.runtime.compiler import Array
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import decoding, open_bytes, open_output, quoted, refusal, whole_lines
+from widemargin.storage.streams import decoding, open_bytes, quoted, refusal, whole_lines
 
 _TOKEN = re.compile(rb"[^ \t\n#]+")
 _NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _PAIR = re.compile(r"(qid|[+-]?\d++):(.*)", re.ASCII)
 _NEWLINE = b"\n"
-_QUERY = -2  # the index given to a `qid:` token, which only ranking uses
-_VALUES_PER_WRITE = 2**18
+_QUERY = -2  # The index given to a `qid:` token, which only ranking uses.
 
 
 class LibsvmData(NamedTuple):
@@ -105,7 +104,7 @@ def iter_libsvm(
     if first_index not in (0, 1):
         raise ValueError(f"first_index must be 0 or 1, not {first_index!r}")
     width, empty = n_features or 1, True
-    # Only a comment can hold other than ASCII, and there it does no harm.
+    # Only a comment may hold characters outside ASCII, so it does no harm to replace those that do not decode.
     with open_bytes(path) as source, decoding(source, path, errors="replace") as stream:
         for first_line, text in whole_lines(stream, path, batch_bytes):
             X, y = parse_rows(text.encode(), path, first_line, first_index, width)
@@ -116,46 +115,11 @@ def iter_libsvm(
         raise refusal(path, "the file has no rows of data")
 
 
-def write_libsvm(path: StrPath, X: Any, y: Any, *, first_index: int = 1) -> None:
-    """Write rows and labels atomically, in the fewest digits that read back exactly. Zeros are left out.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file; one named ``.gz``, ``.bz2`` or ``.xz`` is compressed.
-    X : array-like or sparse matrix of shape (n_rows, n_features)
-        Finite values.
-    y : array-like of shape (n_rows,)
-        Finite numbers.
-    first_index : {0, 1}
-        The index of the first column.
-    """
-    import polars as pl  # formats floats several times faster than Python, but reading should not wait for it
-
-    X, y = csr_matrix(X, dtype=np.float64), np.asarray(y, np.float64)
-    if y.shape != X.shape[:1]:
-        raise ValueError(f"X has {X.shape[0]} rows, but y has shape {y.shape}")
-    if not (np.isfinite(X.data).all() and np.isfinite(y).all()):
-        raise ValueError("a LIBSVM file cannot hold NaN or infinity")
-    index, number = pl.col("index"), pl.col("number").cast(pl.String).str.strip_suffix(".0")
-    token = pl.when(index == LABEL).then(pl.format("\n{}", number)).otherwise(pl.format(" {}:{}", index, number))
-    step = max(1, _VALUES_PER_WRITE * len(y) // (X.nnz + len(y) + 1))
-    with open_output(path) as stream:
-        for start in range(0, len(y), step):
-            block = X[start : start + step].copy()
-            block.sum_duplicates()
-            block.eliminate_zeros()
-            indices = np.insert(block.indices + first_index, block.indptr[:-1], LABEL)
-            numbers = np.insert(block.data, block.indptr[:-1], y[start : start + step])
-            text = pl.DataFrame({"index": indices, "number": numbers}).select(token.str.join("")).item()
-            stream.write(text[1:].encode() + b"\n")
-
-
 def parse_rows(text: bytes, path: StrPath, first_line: int, first_index: int, width: int) -> tuple[csr_matrix, Array]:
     """The rows and labels in a block of whole lines."""
     starts, indices, values = scan_tokens(text)
 
-    def refuse(token: int | np.integer[Any], cause: str) -> Exception:
+    def refuse(token: int | np.intp, cause: str) -> Exception:
         return refusal(path, cause, f"line {first_line + text.count(_NEWLINE, 0, starts[token])}")
 
     for token in np.flatnonzero(np.isnan(values)):
@@ -172,7 +136,7 @@ def parse_rows(text: bytes, path: StrPath, first_line: int, first_index: int, wi
     columns = indices[features] - first_index
     shape = len(labels), max(width, int(columns.max(initial=0)) + 1)
     X = csr_matrix((values[features], columns, row_starts), shape=shape)
-    X.sum_duplicates()  # sorts too
+    X.sum_duplicates()  # This also sorts the indices.
     if X.nnz < len(features):
         row = np.argmax(X.indptr != row_starts) - 1
         tokens = features[row_starts[row] : row_starts[row + 1]]

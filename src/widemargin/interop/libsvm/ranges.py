@@ -19,7 +19,7 @@ class Ranges:
     """Each feature's range is mapped onto `limits`, and the labels' onto `y_limits` if there are any."""
 
     limits: Interval
-    indices: Array  # ascending
+    indices: Array  # They are in ascending order.
     least: Array
     most: Array
     y_limits: Interval | None = None

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from widemargin.interop.libsvm.columns import distinct, located
 from widemargin.interop.libsvm.data import iter_libsvm
@@ -17,7 +18,7 @@ from widemargin.runtime.compiler import Array, compiled
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import refusal
 
-Batches = Iterable[tuple[Any, Array]]
+Batches = Iterable[tuple[csr_matrix, Array]]
 
 
 def scale(
@@ -38,7 +39,7 @@ def scale(
     if ranges is None or (y_limits and not ranges.y_limits):
         if Path(data).is_file():
             found = _measure(iter_libsvm(data, first_index=0), limits, y_limits)
-        else:  # a pipe can be read only once
+        else:  # A pipe can be read only once.
             found = _measure(batches := list(batches), limits, y_limits)
         ranges = replace(ranges, y_limits=y_limits, y_range=found.y_range) if ranges else found
     if save:
@@ -50,7 +51,7 @@ def scale(
 
 
 def _gathered(indices: Array, least: Array, most: Array, counts: Array) -> tuple[Array, Array, Array, Array]:
-    """One entry for each index."""
+    """Merge the ranges and counts that have the same index."""
     used, places = distinct(indices)
     lows, highs = np.full(used.size, np.inf), np.full(used.size, -np.inf)
     np.minimum.at(lows, places, least)
@@ -62,17 +63,17 @@ def _measure(batches: Batches, limits: Interval, y_limits: Interval | None) -> R
     parts, rows, y_range = [], 0, (math.inf, -math.inf)
     for X, y in batches:
         parts.append(_gathered(X.indices, X.data, X.data, np.ones(X.nnz)))
-        if sum(part[0].size for part in parts) >= 2 * parts[0][0].size:  # so that many features are merged seldom
+        if sum(part[0].size for part in parts) >= 2 * parts[0][0].size:  # Merge only when the size has doubled.
             parts = [_gathered(*map(np.concatenate, zip(*parts, strict=True)))]
         rows, y_range = rows + y.size, (min(y_range[0], y.min()), max(y_range[1], y.max()))
     indices, least, most, counts = _gathered(*map(np.concatenate, zip(*parts, strict=True)))
-    gaps = counts < rows  # a value that is left out is 0
+    gaps = counts < rows  # A value that is left out is 0.
     least[gaps], most[gaps] = np.minimum(least[gaps], 0), np.maximum(most[gaps], 0)
     return Ranges(limits, indices, least, most, y_limits, y_range)
 
 
-def _mapped(values: Array, least: Any, most: Any, limits: Interval) -> Array:
-    """In svm-scale's own order of operations, so that the digits are the same."""
+def _mapped(values: Array, least: Array | float, most: Array | float, limits: Interval) -> Array:
+    """Scale the values with svm-scale's own order of operations, so that the digits are the same."""
     lower, upper = limits
     with np.errstate(all="ignore"):
         mapped = lower + (upper - lower) * (values - least) / (most - least)
@@ -84,7 +85,7 @@ def _mapped(values: Array, least: Any, most: Any, limits: Interval) -> Array:
 def _merge(
     starts: Array, columns: Array, values: Array, gap_columns: Array, gap_values: Array, out: tuple[Array, Array, Array]
 ) -> int:
-    """Each row's own values, and the gaps' values where it has none, less the zeros. Returns how many there are."""
+    """Write each row's values, with scaled zeros in the columns that it leaves out. Returns how many are not 0."""
     new_starts, new_columns, new_values = out
     count = 0
     for row in range(starts.size - 1):
@@ -108,7 +109,7 @@ def _scaled_text(batches: Batches, ranges: Ranges, restored: bool) -> Iterator[m
     known, least, most = ranges.indices[varies], ranges.least[varies], ranges.most[varies]
     zeros = _mapped(np.zeros(known.size), least, most, ranges.limits)
     gaps = known[zeros != 0].astype(np.int32), zeros[zeros != 0]
-    least, most = np.append(least, 0), np.append(most, 1)  # for the features that are dropped
+    least, most = np.append(least, 0), np.append(most, 1)  # The extra range is for features that are dropped.
     before, after, unseen = 0, 0, None
     for X, y in batches:
         places = located(X.indices, known)

@@ -1,6 +1,7 @@
 """The compiled first pass over LIBSVM text.
 
 It converts the tokens that are plainly right, and marks the others with NaN for Python to convert or refuse.
+benchmarks/libsvm_text.py compares its speed with that of Polars.
 """
 
 import math
@@ -10,12 +11,12 @@ import numpy as np
 
 from widemargin.runtime.compiler import Array, compiled
 
-LABEL = -1  # the index given to the first token of a line
-LARGEST_INDEX = 2**31 - 2  # so that the number of columns fits 32 bits
+LABEL = -1  # The index given to the first token of a line.
+LARGEST_INDEX = 2**31 - 2  # The number of columns then fits 32 bits.
 
 _NEWLINE, _SPACE, _TAB, _HASH, _COLON, _POINT, _PLUS, _MINUS, _ZERO, _NINE, _SMALL_E, _CAPITAL_E = b"\n \t#:.+-09eE"
-_MOST_DIGITS = 19  # any 19 digits fit 64 bits
-_LARGEST_EXPONENT = 250  # keeps every product below clear of overflow and denormals
+_MOST_DIGITS = 19  # Any 19 digits fit 64 bits.
+_LARGEST_EXPONENT = 250  # Within it, no product below overflows or becomes subnormal.
 
 
 def _powers_of_ten() -> tuple[Array, Array]:
@@ -32,9 +33,9 @@ _EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
 
 @compiled
 def _round_decimal(digits: np.uint64, exponent: int) -> float:
-    """digits × 10^exponent, correctly rounded; NaN for the one in some hundreds that 64 bits cannot settle."""
+    """digits × 10^exponent, correctly rounded, or NaN in the rare case that 64 bits cannot settle."""
     if digits <= np.uint64(2**53) and -22 <= exponent <= 0:
-        return float(float(digits) / _EXACT_POWERS[-exponent])  # both are exact, so there is one rounding
+        return float(float(digits) / _EXACT_POWERS[-exponent])  # Both are exact, so there is one rounding.
     if digits == 0:
         return 0.0
     if not -_LARGEST_EXPONENT <= exponent <= _LARGEST_EXPONENT:

@@ -1,11 +1,14 @@
-"""Numbers and rows as the text of LIBSVM's files."""
+"""Numbers and rows as the text of LIBSVM's files.
+
+svm-scale's output is printed here, because Polars has no ``%g`` and is slower: see benchmarks/libsvm_text.py.
+"""
 
 import math
 import re
 from collections.abc import Generator, Iterator
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from widemargin.runtime.compiler import Array, compiled
 from widemargin.storage.atomic import StrPath
@@ -13,15 +16,15 @@ from widemargin.storage.streams import decoding, open_bytes, quoted, refusal, wh
 
 BLOCK_CHARACTERS = 2**22
 VALUES_PER_WRITE = 2**18
-Integer = Any  # np.int64 in compiled code, where a literal or another width would compile its callee again
+Integer = int | np.int64  # Compiled callers cast to int64, since a literal or another width compiles the callee again.
 
 _NEWLINE, _SPACE, _COLON, _POINT, _PLUS, _MINUS, _ZERO, _SMALL_E = b"\n :.+-0e"
 _LONGEST_PAIR = len("2147483646:-1.23456e-308 ")
-_FIRST, _LATER = -1, -2  # in place of an index, for the numbers that begin a line
+_FIRST, _LATER = -1, -2  # These stand in place of an index for the numbers that begin a line.
 
 
 def text_blocks(path: StrPath) -> Generator[tuple[int, str], None, None]:
-    """A file in blocks of whole lines, each after the number of its first line."""
+    """A file in blocks of whole lines, each with the number of its first line."""
     with open_bytes(path) as source, decoding(source, path, errors="replace") as stream:
         yield from whole_lines(stream, path, BLOCK_CHARACTERS)
 
@@ -34,7 +37,7 @@ def split_lines(first: int, text: str) -> Iterator[tuple[int, list[str], int]]:
 
 
 def finite_numbers(words: list[str], path: StrPath, line: int) -> list[float]:
-    """The words as numbers, or a refusal that names the first that is none."""
+    """The words as numbers, or a refusal that names the first word that is not a finite number."""
     numbers = []
     for word in words:
         try:
@@ -51,9 +54,9 @@ def shortest(number: float) -> str:
     return repr(float(number) + 0.0).removesuffix(".0")
 
 
-def exact_rows(leading: Array, X: Any) -> Iterator[bytes]:
+def exact_rows(leading: Array, X: csr_matrix) -> Iterator[bytes]:
     """Lines of each row's leading numbers and then its ``column:value`` pairs, in digits that read back exactly."""
-    import polars as pl  # formats floats several times faster than Python, but reading should not wait for it
+    import polars as pl  # It formats floats several times faster than Python, but reading should not wait for it.
 
     count, width = leading.shape
     index, number = pl.col("index"), pl.col("number").cast(pl.String).str.strip_suffix(".0")
@@ -75,7 +78,7 @@ def six_digits(values: Array) -> tuple[Array, Array]:
         powers = np.floor(np.log10(np.abs(values), where=values != 0, out=np.zeros_like(values)))
         shifted = values * 10.0 ** (5 - powers)
         digits = np.rint(shifted)
-        # Too near a tie for rounded arithmetic to settle, or carried into a seventh digit, or out of range.
+        # Python formats the values that are too near a tie, carry into a seventh digit, or are out of range.
         doubtful = np.flatnonzero(~((np.abs(shifted - digits) < 0.499999) & (np.abs(digits) < 1e6)))
     distinct, which = np.unique(values[doubtful], return_inverse=True)
     settled = np.array([f"{value:.5e}".replace(".", "").split("e") for value in distinct.tolist()], float)
@@ -102,7 +105,8 @@ def _put_digits(text: Array, at: Integer, number: Integer, least: Integer, decim
 
 @compiled
 def _put_rows(labels: Array, starts: Array, columns: Array, digits: Array, powers: Array, text: Array) -> int:
-    at = read = np.int64(0)
+    at: Integer = np.int64(0)
+    read = np.int64(0)
     for row in range(starts.size - 1):
         while True:
             text[at] = labels[read]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
@@ -19,7 +18,7 @@ _NEWLINE, _SPACE, _TAB = b"\n \t"
 
 @compiled
 def _unfold(text: Array, ends: Array, width: int, used: Array) -> None:
-    """Break each line after all but its last coefficient, so that each is a label. Marks the lines that have any."""
+    """Put each coefficient at the start of a line, so that it reads as a label. Marks the lines that are not blank."""
     position = 0
     for line in range(ends.size):
         breaks, in_word = width - 1, False
@@ -34,8 +33,10 @@ def _unfold(text: Array, ends: Array, width: int, used: Array) -> None:
         position = ends[line] + 1
 
 
-def read_vectors(path: StrPath, blocks: Iterable[tuple[int, str]], width: int, total: int) -> tuple[Array, Any, Array]:
-    """The coefficients, the vectors and their line numbers. Memory follows what is read, not the `total` claimed."""
+def read_vectors(
+    path: StrPath, blocks: Iterable[tuple[int, str]], width: int, total: int
+) -> tuple[Array, csr_matrix, Array]:
+    """The coefficients, the vectors and their line numbers. A false `total` cannot make it allocate more."""
     coefficients, vectors, numbers = [np.empty(0)], [csr_matrix((0, 1))], [np.empty(0, np.int64)]
     count = last = 0
     for first, text in blocks:
@@ -51,7 +52,7 @@ def read_vectors(path: StrPath, blocks: Iterable[tuple[int, str]], width: int, t
         if not lines.size:
             continue
         count, y = count + lines.size, np.empty(0)
-        with suppress(FileFormatError):  # it would name an unfolded line
+        with suppress(FileFormatError):  # Its line number would be that of the unfolded text.
             X, y = parse_rows(characters.tobytes(), path, first, 0, vectors[-1].shape[1])
         if y.size != width * lines.size:
             raise _fault(path, first, text, width)
