@@ -69,17 +69,19 @@ def widest_difference(beta, lower, upper, rising, falling):
 
 
 def svc_violation(model, X, y, weights=1.0):
-    """The worst KKT violation over the pairs of a one-vs-one SVC, in float64."""
+    """The worst KKT violation over the pairs of a one-vs-one SVC or NuSVC, in float64."""
     full, labels, worst = coefficients(model, len(y)), np.searchsorted(model.classes_, y), 0.0
-    bounds = model.C * weights * model.class_weight_[labels]
+    bounds = getattr(model, "C", 1) * weights * model.class_weight_[labels]
     for first, second in combinations(range(len(model.classes_)), 2):
         rows = np.flatnonzero((labels == first) | (labels == second))
         signs = np.where(labels[rows] == first, 1.0, -1.0)
         beta = signs * np.abs(np.where(signs > 0, full[second - 1, rows], full[first, rows]))
         assert abs(beta.sum()) <= 1e-9 * np.abs(beta).sum()
-        slopes = signs - kernel_of(model, X[rows], X[rows[beta != 0]], np.float64) @ beta[beta != 0]
+        gradient = signs - kernel_of(model, X[rows], X[rows[beta != 0]], np.float64) @ beta[beta != 0]
         limits = signs * bounds[rows]
-        worst = max(worst, widest_difference(beta, np.minimum(limits, 0), np.maximum(limits, 0), slopes, slopes))
+        if hasattr(model, "nu"):  # The coefficients add up to nu times their bounds, or less if class weights lower nu.
+            limits *= max(np.abs(beta).sum() / (model.nu * bounds[rows].sum()), (beta / limits).max())
+        worst = max(worst, widest_difference(beta, np.minimum(limits, 0), np.maximum(limits, 0), gradient, gradient))
     return worst
 
 

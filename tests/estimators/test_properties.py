@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from oracle import coefficients, dense, exact_qp, naive_kernel, widest_difference
+from paths import SMALL, lower_thresholds, set_thresholds, watch_paths
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
@@ -64,15 +65,16 @@ def kernel_matrix(case):
     return naive_kernel(given["kernel"], X, X, given["gamma"], given["coef0"], given["degree"])
 
 
-def score_size(case, K):
+def score_spread(case, K):
     if case.name == "OneClassSVM":
-        return case.parameters["nu"] * case.weights.sum() * (float(abs(K).max()) or 1)
+        size = float(abs(K).max()) or 1
+        return case.parameters["nu"] * case.weights.sum() * float(np.clip(np.ptp(K), size / 1e10, size))
     return np.sqrt(np.cov(case.y, aweights=case.weights, ddof=0)) if case.name.endswith("SVR") else 1.0
 
 
 def unit_of(case, K):
     """What `tol` is a fraction of, as documented. It is looser only where the rounding of β is near the tolerance."""
-    size = score_size(case, K)
+    size = score_spread(case, K)
     unit, bound = min(size, max(1, size / 1e10)), case.parameters.get("C", 1) * case.weights.max()
     return max(unit, size / 1e6) if bound * abs(K).max() * 1e-16 > 1e-3 * TOLERANCE * unit else unit
 
@@ -93,9 +95,9 @@ def violation(case, model, beta, K):
     if case.name.endswith("SVC"):
         signs = 2 * case.y - 1
         limits = signs * s * (given["C"] if case.name == "SVC" else size / (given["nu"] * s.sum()))
-        slopes = signs - expansion
-        return widest_difference(beta, np.minimum(limits, 0), np.maximum(limits, 0), slopes, slopes) / 2 ** (
-            case.name == "NuSVC"  # each class's slopes are within tol of their own multiplier
+        gradient = signs - expansion
+        return widest_difference(beta, np.minimum(limits, 0), np.maximum(limits, 0), gradient, gradient) / 2 ** (
+            case.name == "NuSVC"  # each class's gradient are within tol of their own multiplier
         )
     misses, limits = case.y - expansion, given["C"] * s
 
@@ -131,7 +133,7 @@ def check(case, K, fit):
         try:
             model, order = fit()
         except PrecisionError:  # only where the rounding of the coefficients is near the size of the scores
-            assert case.parameters["C"] * case.weights.max() * abs(K).max() * 1e-16 > 1e-3 * score_size(case, K)
+            assert case.parameters["C"] * case.weights.max() * abs(K).max() * 1e-16 > 1e-3 * score_spread(case, K)
             return None
         except ValueError as error:
             sides = np.bincount(case.y, case.weights) if case.name == "NuSVC" else None
@@ -155,11 +157,12 @@ def check(case, K, fit):
     return model, beta
 
 
-RARE = (12638, 17238, 19202)  # layers that round when added; sums lost in a Newton step; a free row at the origin
+# Layers that round when they are added, sums that a Newton step loses, and a free row at the origin.
+RARE = (6703, 12638, 17238, 19202)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("WIDEMARGIN_CASES", 200))), *RARE}))
-def test_every_fit_is_optimal_or_refused(seed):
+def test_every_fit_is_optimal_or_refused(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     case = draw(rng)
     K, estimator, n = kernel_matrix(case), getattr(wm, case.name), len(case.y)
@@ -174,7 +177,12 @@ def test_every_fit_is_optimal_or_refused(seed):
         X = scipy.sparse.csr_matrix(X[order]) if rng.random() < 0.5 else X[order]
         return estimator(**case.parameters, **options).fit(X, case.y[order], case.weights[order]), order
 
-    first, second = check(case, K, plainly), check(case, K, otherwise)
+    def as_if_large():
+        lower_thresholds(monkeypatch, rng)
+        model = estimator(**case.parameters, cache_size=rng.choice([None, 0.05]))
+        return model.fit(case.X, case.y, case.weights), np.arange(n)
+
+    first, *others = (check(case, K, fit) for fit in (plainly, otherwise, as_if_large))
     if first and case.name == "SVC":
         model, beta = first
         signs, C = 2.0 * case.y - 1, case.parameters["C"]
@@ -183,9 +191,39 @@ def test_every_fit_is_optimal_or_refused(seed):
             return beta @ K @ beta / 2 - beta @ signs
 
         rounding = 1e-9 * abs(objective(beta)) + 1e-18 * abs(K).max() * abs(beta).sum() ** 2
-        assert not second or objective(second[1]) >= objective(beta) - model.duality_gap_ - rounding
+        for other in filter(None, others):
+            assert objective(other[1]) >= objective(beta) - model.duality_gap_ - rounding
         if n < 100 and C * abs(K).max() < 1e6:
             P = C * K * np.outer(signs, signs)
             exact = C * signs * exact_qp(P, -np.ones(n), 0 * signs, case.weights, signs[None], [0.0])
             assert objective(beta) - model.duality_gap_ - rounding - 1e-8 * C <= objective(exact)
             assert objective(beta) <= objective(exact) + 1e-3 * abs(objective(exact))
+
+
+AT_ONCE = {"second_order_time": lambda *_: 1}  # A second-order round is then due as soon as SMO slows.
+ROUTES = {  # The kernel's gamma, the cache's size, the thresholds, and the paths that the fit must take.
+    "narrow kernel": (40, None, {}, {"shrinking", "several blocks", "neighbour blocks", "skipped entries", "float32"}),
+    "small cache": (1, 0.1, {"CACHED_ENTRY": 0, "COSTLY_ENTRY": 0}, {"cache", "cache overflow", "float32"}),
+    "stall": (3, None, AT_ONCE, {"second order on all"}),
+    "stall on many rows": (3, None, AT_ONCE | {"SECOND_ORDER_VARIABLES": 150}, {"second order on a block"}),
+    "smooth kernel": (0.05, None, AT_ONCE | {"PROBE_TIME": 0}, {"narrow factor"}),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_every_fast_path_is_taken_and_ends_at_the_optimum(name, route, monkeypatch):
+    gamma, cache_size, changed, paths = ROUTES[route]
+    rng = np.random.default_rng(0)
+    X, weights = rng.uniform(-1.5, 1.5, size=(600, 2)), rng.choice([0.5, 1, 3], 600)
+    y = X[:, 0] + np.sin(3 * X[:, 1]) / 2 + 0.2 * rng.normal(size=600)
+    parameters = {"kernel": "rbf", "gamma": gamma, "coef0": 0, "degree": 1}
+    parameters |= {"SVC": {"C": 3}, "SVR": {"C": 3, "epsilon": 0.2}, "NuSVR": {"C": 3, "nu": 0.4}}.get(
+        name, {"nu": 0.4}
+    )
+    case = Case(name, parameters, X, y if name.endswith("SVR") else (y > 0) * 1, weights)
+    set_thresholds(monkeypatch, **SMALL | changed)
+    reached = watch_paths(monkeypatch)
+    model = getattr(wm, name)(**parameters, cache_size=cache_size)
+    assert check(case, kernel_matrix(case), lambda: (model.fit(X, case.y, weights), np.arange(600)))
+    assert paths <= reached

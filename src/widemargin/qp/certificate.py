@@ -8,6 +8,8 @@ from widemargin.qp.problem import Problem, State
 from widemargin.qp.working_set import extremes
 from widemargin.runtime.compiler import Array, compiled
 
+MOST_EPOCHS = 3  # Each keeps a copy of the coefficients, so this bounds the memory of a long path.
+
 
 @compiled
 def doubtful_rows(state: State, highest: Array, lowest: Array, errors: Array) -> Array:
@@ -101,6 +103,9 @@ class Certifier:
             moved = (coefficients != before).nonzero()[0]
             changes.append((rows[moved], coefficients[moved] - before[moved]))
             errors[positions] = gram.rounding(*changes[-1], rows[positions], dtype) if moved.size else 0
+        if len(beta) > 1 and (shared := beta.all(axis=0).nonzero()[0]).size:
+            # The sum of a row's layers can round a step away, although the gradient has followed that step.
+            errors += gram.rounding(rows[shared], np.abs(beta[:, shared]).sum(axis=0), rows, np.float64)
         corrected = np.zeros(rows.size, np.bool_)
         while (doubtful := doubtful_rows(state, *extremes(state, len(problem.sums))[:2], errors)).any():
             for (positions, _), change in zip(self._epochs, changes, strict=True):
@@ -110,4 +115,7 @@ class Certifier:
             gradient[:, due] = problem.linear[:, due] - self._exact[due]
             errors[due], corrected[due] = 0, True
         epochs = [(positions[~corrected[positions]], before) for positions, before in self._epochs]
+        if len(epochs) > MOST_EPOCHS:  # The oldest rows go back to the start, where the gradient is exact at β = 0.
+            oldest = np.concatenate([positions for positions, _ in epochs[:2]])
+            self._exact[oldest], epochs[:2] = 0, [(oldest, np.zeros(rows.size))]
         self._epochs = [epoch for epoch in (*epochs, (corrected.nonzero()[0], coefficients)) if epoch[0].size]

@@ -16,7 +16,6 @@ from widemargin.qp.iterate import Iterate
 from widemargin.qp.problem import Solution
 from widemargin.qp.second_order import SecondOrder
 from widemargin.runtime import thresholds
-from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Stop
 
@@ -88,9 +87,9 @@ class Recovery:
             point.move_to(point.beta, np.float64)
         elif violation <= tolerance < violation + noise and self.goal > tolerance - noise > 0:
             self.goal = AIM * (tolerance - noise)  # This leaves room for the noise.
-        elif stop not in (None, Stop.CONVERGED) or violation + noise <= tolerance:
+        elif stop not in (None, Stop.CONVERGED) or (violation + noise <= tolerance and self._has_all_rows()):
             return self._certificate(stop or Stop.CONVERGED, noise)
-        elif violation <= max(tolerance, self._usual(noise)):
+        elif violation <= max(tolerance, self._usual_noise(noise)):
             return self._give_up(is_settled=True)
         elif violation > self._least_violation / 2 and point.dtype is np.float32:
             point.move_to(point.beta, np.float64)
@@ -99,24 +98,27 @@ class Recovery:
         self._before = point.snapshot()
         return None
 
-    def _usual(self, noise: float) -> float:
+    def _has_all_rows(self) -> bool:
+        return self._point.problem is self._problem
+
+    def _usual_noise(self, noise: float) -> float:
         """The noise without that of the wild rows, which their gradient has already been allowed."""
         return min(noise, float(np.delete(self._point.row_noise(), self._point.wild.positions).max()))
 
     def _count_setbacks(self, violation: float) -> int:
         """How many descents in a row have neither halved the violation nor raised the objective by much."""
-        point = self._point
+        point, self._setbacks = self._point, self._setbacks + 1
         has_gained = point.gain_since(*self._before) > 1e-7 * abs(point.objective(without_wild_targets=True))
         if violation < self._least_violation / 2 or (has_gained and not self._stalls.second_order.is_whole):
-            self._setbacks = -1
-        self._least_violation, self._setbacks = min(self._least_violation, violation), self._setbacks + 1
+            self._setbacks = 0
+        self._least_violation = min(self._least_violation, violation)
         self._keep_if_best()
         return self._setbacks
 
     def _keep_if_best(self) -> None:
         """Rank a model by how far its primal objective is below the best constant's, leaving out the wild rows."""
         point = self._point
-        errors: Array = np.where(point.has_wild_target, np.nan, point.row_noise())
+        errors = np.where(point.has_wild_target, np.nan, point.row_noise())
         errors[point.wild.positions] = np.nan
         with np.errstate(all="ignore"):
             own, constant = primal_objectives(point.state, point.problem, point.multipliers_and_gap()[0], errors)
@@ -128,22 +130,21 @@ class Recovery:
         """End with the best model seen. But if wild rows may be to blame, first prepare a descent without them."""
         point, wild = self._point, self._point.wild.positions
         self._keep_if_best()
-        if wild.size and point.problem is self._problem and not (is_settled and self._best_advantage > 0):
+        if wild.size and self._has_all_rows() and not (is_settled and self._best_advantage > 0):
             start = self._problem.feasible(np.zeros(point.beta.shape), wild)
             point.bound_by(self._problem.pinned(start, wild))
             point.move_to(start)
             self._before, self._least_violation, self._setbacks = point.snapshot(), math.inf, 0
             return None
+        point.bound_by(self._problem)  # The certificate is for all the rows.
         if self._best_advantage > 0 and not np.array_equal(self._best_beta, point.beta):
             point.move_to(self._best_beta, np.float64)
         return self._certificate(Stop.PRECISION, point.noise(negligible=0))
 
     def _certificate(self, stop: Stop, noise: float) -> Solution:
         point = self._point
-        if point.problem is not self._problem:  # The certificate is for all the rows, even those that were set aside.
-            self._keep_if_best()
+        if not self._has_all_rows():  # A limit has cut the last remedy short.
             point.bound_by(self._problem)
-            stop, noise = Stop.PRECISION if stop is Stop.CONVERGED else stop, point.noise(negligible=0)
         (multipliers, gap), violation = point.multipliers_and_gap(), point.violation()
         if not np.isfinite(multipliers).all() or not violation < math.inf:
             raise ValueError(OVERFLOW)

@@ -53,40 +53,29 @@ class _Point(NamedTuple):
         return self.slack / math.sqrt(self.energy) if self.energy > 0 else math.inf
 
 
-class _RootSearch:
-    """Solves the soft-margin problem at any C, starting from the nearest solution that it has kept.
+class _Path:
+    """Solves the soft-margin problem at one C after another. It keeps only the last solver, as the next start."""
 
-    It keeps only the latest fit on each side of the budget. Those two bracket the root, and each holds a solver.
-    """
-
-    def __init__(self, task: Task, solver: Solver, budget: float, tolerance: float) -> None:
-        self._task, self._solver, self._budget, self._tolerance = task, solver, budget, tolerance
+    def __init__(self, task: Task, solver: Solver, log_C: float, tolerance: float) -> None:
+        self._task, self._solver, self._log_C = task, solver, log_C
+        self._tolerance = tolerance / 100  # The errors in many rows' slacks add up.
         self._points: dict[float, _Point] = {}
-        self._ends: dict[bool, tuple[float, Fit]] = {}  # by whether the fit spends more than the budget
+        self._fit: Fit | None = None
 
-    def _nearest_end(self, log_C: float) -> tuple[float, Fit]:
-        return min(self._ends.values(), key=lambda end: abs(end[0] - log_C))
+    def fit(self, log_C: float) -> Fit:
+        if self._fit is None or log_C != self._log_C:
+            margin, factor = SoftMargin(math.exp(log_C)), min(1.0, math.exp(log_C - self._log_C))
+            self._solver = self._solver.branch(margin.problem(self._task, self._solver.gram), factor)
+            self._fit, self._log_C = None, log_C  # This frees the last solver before the next one runs.
+            self._fit = margin.fit(self._task, self._solver, self._tolerance)
+        return self._fit
 
-    def nearest(self, log_C: float) -> Fit:
-        return self._nearest_end(log_C)[1]
-
-    def excess(self, log_C: float) -> float:
-        """By what share the slack spent at this C exceeds the budget."""
-        return min(self.solve(log_C).spent / self._budget, 1e6) - 1
-
-    def solve(self, log_C: float) -> _Point:
+    def point(self, log_C: float) -> _Point:
         if log_C not in self._points:
-            task, margin, origin, factor = self._task, SoftMargin(math.exp(log_C)), self._solver, 1.0
-            if self._ends:
-                start, fit = self._nearest_end(log_C)
-                origin, factor = fit.solver, min(1.0, math.exp(log_C - start))
-            solver = self._solver = origin.branch(margin.problem(task, origin.gram), factor)
-            fit = margin.fit(task, solver, self._tolerance / 100)  # The errors in many rows' slacks add up.
-            found = fit.solution
-            slack = task.weights * np.maximum(0, 1 - task.targets * (solver.expansion() + found.multipliers[0]))
-            rounding = 1e-16 * solver.gram.magnitude(task.rows) * float((found.beta**2).sum())
-            point = _Point(log_C, float(slack.sum()), found.energy, rounding, found.violation, found.stop)
-            self._points[log_C], self._ends[point.spent > self._budget] = point, (log_C, fit)
+            task, found = self._task, self.fit(log_C).solution
+            slack = task.weights * np.maximum(0, 1 - task.targets * (self._solver.expansion() + found.multipliers[0]))
+            rounding = 1e-16 * self._solver.gram.magnitude(task.rows) * float((found.beta**2).sum())
+            self._points[log_C] = _Point(log_C, slack.sum(), found.energy, rounding, found.violation, found.stop)
         return self._points[log_C]
 
 
@@ -110,18 +99,23 @@ class SlackBudget(Formulation):
                 return SoftMargin(math.inf).fit(task, solver, tolerance)
             except NotSeparableError:  # Start afresh, to find the least budget that works.
                 solver = Solver(solver.problem, solver.gram, solver.job, solver.most_steps, solver.shrinking)
-        search = _RootSearch(task, solver, self.budget, tolerance)
-        here = search.solve(math.log(self._natural_C(task, solver.gram)))
+        start = math.log(self._natural_C(task, solver.gram))
+        path = _Path(task, solver, start, tolerance)
+
+        def excess(log_C: float) -> float:
+            return min(path.point(log_C).spent / self.budget, 1e6) - 1
+
+        here = path.point(start)
         too_much = here.spent > self.budget or self.budget == 0
         for _ in range(DECADES if too_much else 100):
-            there = search.solve(here.log_C + (STRIDE if too_much else -STRIDE))
+            there = path.point(here.log_C + (STRIDE if too_much else -STRIDE))
             if there.stop in (Stop.MAX_ITER, Stop.MAX_TIME):
-                return search.nearest(there.log_C)
+                return path.fit(there.log_C)
             # The path has ended if the slack has stopped falling, and |w|² is lost in the rounding of its huge terms.
             if too_much and there.rounding > 1e-2 * here.energy and there.slack > (1 - 1e-4) * here.slack:
                 break
             if self.budget > 0 and (there.spent > self.budget) != too_much:
-                return search.nearest(brentq(search.excess, here.log_C, there.log_C, xtol=1e-7, disp=False))
+                return path.fit(brentq(excess, here.log_C, there.log_C, xtol=1e-7, disp=False))
             if not there.violation <= tolerance:
                 break
             here = there

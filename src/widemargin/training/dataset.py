@@ -121,9 +121,12 @@ class Dataset:
         capacity = np.minimum(1, limits / sizes)
         taken = np.cumsum(capacity) - capacity
         left = 1 - (taken - taken[firsts])
-        full = sizes >= bounds[owner] * self.weights[members][owner] * (1 - 1e-12)
-        is_whole = full | (left > capacity)
-        rest = sizes - np.bincount(owner, np.where(is_whole, limits, 0))[owner]  # more exact than `left`
-        shared = np.where(is_whole, limits, np.clip(rest, 0, limits))
-        kept = (full | (left > 1e-11)) & (shared > 0)
+        # `left` only tells which copy is the last one used. That copy takes exactly what the others leave, since
+        # with huge kernel values even the last digits of a coefficient matter.
+        kept = (left > 1e-11) & (limits > 0)
+        last = np.flatnonzero(kept)[np.diff(owner[kept], append=members.size) > 0]
+        shared = np.where(kept, limits, 0)
+        shared[last] = 0
+        rest = sizes[last] - np.bincount(owner, shared)[owner[last]]
+        shared[last] = np.where(np.abs(rest - limits[last]) <= 1e-15 * sizes[last], limits[last], rest)
         return self.copies[places][kept], owner[kept], np.copysign(shared, coefficients[owner])[kept]

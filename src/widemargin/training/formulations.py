@@ -66,12 +66,12 @@ class Formulation(ABC):
         return 1.0, float(multipliers[0])
 
     def unit(self, task: Task, gram: Gram) -> float:
-        """What `tol` is a fraction of. It is 1, as in LIBSVM, unless the scores are smaller or near float64's limit."""
-        size = self.score_size(task, gram)
-        return min(size, max(1.0, size / 1e10))
+        """What `tol` is a fraction of. It is 1, as in LIBSVM, unless the scores differ by less, or are huge."""
+        spread = self.score_spread(task, gram)
+        return min(spread, max(1.0, spread / 1e10))
 
-    def score_size(self, task: Task, gram: Gram) -> float:
-        """The typical size of the model's scores."""
+    def score_spread(self, task: Task, gram: Gram) -> float:
+        """By how much the scores of typical rows differ."""
         return 1.0
 
     def check(self, tasks: Sequence[Task]) -> None:  # noqa: B027
@@ -85,7 +85,7 @@ class Formulation(ABC):
         unit = self.unit(task, solver.gram)
         solution = solver.solve(tolerance * unit)
         # Where float64 cannot reach that, a violation that is tiny beside the scores will do.
-        if solution.stop is Stop.PRECISION and (looser := self.score_size(task, solver.gram) / 1e6) > unit:
+        if solution.stop is Stop.PRECISION and (looser := self.score_spread(task, solver.gram) / 1e6) > unit:
             unit, solution = looser, solver.solve(tolerance * looser)
         return Fit(self, solver, solution, unit)
 
@@ -215,14 +215,6 @@ class NuMargin(Formulation):
         )
 
 
-def spread(targets: Array, weights: Array) -> float:
-    """The weighted standard deviation; 1 if there is none."""
-    if not (extent := float(np.ptp(targets[weights > 0]))):
-        return 1.0
-    centred = (targets - np.average(targets, weights=weights)) / extent
-    return extent * math.sqrt(np.average(centred**2, weights=weights))
-
-
 class _Regression(Formulation):
     C: float
 
@@ -237,7 +229,7 @@ class _Regression(Formulation):
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
         return 1.0, float(multipliers.mean()) + self._middle(task)
 
-    def score_size(self, task: Task, gram: Gram) -> float:
+    def score_spread(self, task: Task, gram: Gram) -> float:
         return centre_and_spread(task.targets, task.weights)[1]
 
     def start(self, coefficients: Array, old_bound: float) -> Array:
@@ -295,5 +287,9 @@ class Novelty(Formulation):
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
         return 1.0, float(multipliers[0] + 1e-12 * abs(multipliers[0]))  # Rounding must not push those rows out.
 
-    def score_size(self, task: Task, gram: Gram) -> float:
-        return self.nu * float(task.weights.sum()) * gram.magnitude(task.rows)
+    def score_spread(self, task: Task, gram: Gram) -> float:
+        # A very wide kernel's values are all nearly the same, but for those of a few far rows, which the quartile
+        # leaves out. Differences below 1e-10 of the values are too near their rounding.
+        values = gram.sample(task.rows, 64).ravel()
+        size, quartile = np.abs(values).max() or 1.0, np.partition(values, values.size // 4)[values.size // 4]
+        return float(self.nu * task.weights.sum() * min(size, max(values.max() - quartile, size / 1e10)))
