@@ -94,3 +94,27 @@ def test_a_callable_kernel_is_refused_by_name(tmp_path):
     with pytest.raises(ValueError, match="cannot hold a callable kernel"):
         wm.export(wm.SVC(kernel=lambda a, b: a @ b.T).fit(X, CLASSES), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("apart", [1e4, 1e7, 1e12])
+def test_tight_clusters_far_apart(agrees, apart):
+    rows = X + apart * (np.arange(90) % 2)[:, None]
+    agrees(wm.SVC(gamma=0.5).fit(rows, X[:, 0] > 0.5), rows)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("settings", [{}, {"break_ties": False}, {"multi_class": "ovr"}])
+def test_scores_of_exactly_zero(agrees, settings, classes):
+    model = wm.SVC(kernel="linear", C=100, **settings).fit(X, (X[:, 0] * classes).astype(int))
+    model.intercept_ = 0 * model.intercept_
+    agrees(model, 0 * NEW)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("model", [wm.SVC(), wm.SVC(multi_class="ovr"), wm.LinearSVC()], ids=repr)
+def test_class_weights_are_costs_on_the_label(agrees, model, classes):
+    agrees(
+        model.set_params(probability=True, class_weight={0: 5}).fit(
+            X, (X[:, 0] * classes + X[:, 1]).astype(int) % classes
+        )
+    )

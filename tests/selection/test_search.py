@@ -1,14 +1,28 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import blobs, clusters, wave
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import get_scorer, r2_score
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    ParameterGrid,
+    ShuffleSplit,
+    cross_val_predict,
+    cross_val_score,
+)
 
 import widemargin as wm
+from widemargin.runtime import thresholds
+from widemargin.runtime.job import Job
+from widemargin.selection.tuning import tune
 
 X, y = clusters(240, 4, 3)
 WEIGHTS = np.random.default_rng(0).choice([0, 0.5, 1, 3], 240)
@@ -100,3 +114,96 @@ def test_the_path_is_that_of_separate_fits(model):
         assert path.n_support[place] == pytest.approx(alone.n_support_.sum(), abs=1)
         assert path.train_error[place] == pytest.approx(misses.mean(), abs=1e-4)
         assert path.validation_error[place] == pytest.approx((not regression) - score, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("search", "scoring"), [(wm.SVCCV([1], [0.1]), "roc_auc"), (wm.SVRCV([1], [0.1], [0.1]), "neg_mean_absolute_error")]
+)
+def test_score_uses_scoring(search, scoring):
+    search = clone(search).set_params(scoring=scoring).fit(X, y == 0)
+    for weights in (None, WEIGHTS):
+        expected = get_scorer(scoring)(search.best_estimator_, X, y == 0, sample_weight=weights)
+        assert search.score(X, y == 0, weights) == expected != search.best_estimator_.score(X, y == 0, weights)
+
+
+@pytest.mark.parametrize("cv", [LeaveOneOut(), KFold(15)])
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_folds_too_small_for_r2_are_pooled(cv, scoring):
+    rows, targets = wave(21)
+    search = wm.SVRCV(CS, GAMMAS, [0.1], cv=cv, scoring=scoring, tol=1e-6).fit(rows, targets)
+    pooled = [
+        r2_score(targets, cross_val_predict(wm.SVR(tol=1e-6, **cell), rows, targets, cv=cv))
+        for cell in search.cv_results_["params"]
+    ]
+    assert_allclose(search.cv_results_["mean_test_score"], pooled, atol=1e-4)
+    assert search.best_index_ == np.argmax(pooled)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("scoring", ["roc_auc", lambda *_: np.nan])
+def test_a_search_with_no_defined_score_picks_no_winner(scoring):
+    with pytest.raises(ValueError, match="undefined on fold 0, which holds out 1 row"):
+        wm.SVCCV(cv=LeaveOneOut(), scoring=scoring).fit(*blobs(8))
+
+
+@pytest.mark.filterwarnings("ignore:Float64 cannot reach tol in some cells")
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("wild", ["cell", "target", "weight"])
+def test_wild_values_move_neither_the_ranges_nor_the_choice(kernel, wild):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(500, 3))
+    truth = rows[:, 0] + 0.2 * rng.normal(size=500)
+    given, targets, weights = rows[:120].copy(), truth[:120].copy(), np.ones(120)
+    {"cell": given[:, 1], "target": targets, "weight": weights}[wild][[3, 50, 100]] = 1e7
+    assert wm.SVCCV(kernel=kernel, cv=3).fit(given, truth[:120] > 0, weights).score(rows, truth > 0) > 0.89
+    assert wm.SVRCV([0.01, 1, 10], kernel=kernel, cv=3).fit(given, targets, weights).score(rows, truth) > 0.93
+
+
+def test_a_skewed_target_is_scored_as_in_a_grid_search():
+    targets = np.exp(2.5 * X[:, 0])
+    theirs = GridSearchCV(wm.SVR(tol=1e-6), {"C": CS, "gamma": GAMMAS, "epsilon": [0.1]}).fit(X, targets)
+    assert_same_cells(wm.SVRCV(CS, GAMMAS, [0.1], tol=1e-6).fit(X, targets), theirs)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("owner", [wm.SVCCV, wm.SVRCV])
+def test_cells_are_dropped_on_one_fold_and_the_rest_are_scored_exactly(owner, seed, monkeypatch):
+    monkeypatch.setattr(thresholds, "RACING_ROWS", 0)
+    rows, labels = clusters(90, 3, 2, seed=seed)
+    targets = labels if owner is wm.SVCCV else np.sin(rows[:, 0]) + labels / 3
+    search = owner([0.1, 1, 10], cv=KFold(3), tol=1e-6).fit(rows, targets)
+    results = search.cv_results_
+    dropped = np.isnan(results["mean_test_score"])
+    assert dropped.any() and np.isfinite(results["split0_test_score"]).all()
+    assert search.best_score_ == pytest.approx(np.nanmax(results["mean_test_score"]))
+    plain = sklearn.svm.SVC if owner is wm.SVCCV else sklearn.svm.SVR
+    for index in {search.best_index_, np.flatnonzero(dropped)[0], np.flatnonzero(~dropped)[0]}:
+        theirs = cross_val_score(plain(tol=1e-6, **results["params"][index]), rows, targets, cv=KFold(3))
+        ours = np.array([results[f"split{fold}_test_score"][index] for fold in range(3)])
+        assert_allclose(ours[~np.isnan(ours)], theirs[~np.isnan(ours)], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grids"),
+    [
+        (wm.NuSVC(tol=1e-6), {"nu": [0.6, 0.8], "gamma": GAMMAS}),
+        (wm.NuSVR(tol=1e-6, gamma=0.3), {"C": CS}),
+        (wm.LinearSVC(tol=1e-10), {"C": [0.001, 0.1]}),
+        (wm.LinearSVR(tol=1e-10), {"C": [0.001, 0.1]}),
+    ],
+    ids=repr,
+)
+def test_the_one_search_tunes_every_estimator(estimator, grids):
+    with Job() as job:
+        search = tune(estimator, grids, X, y, job, cv=3).search
+    assert len(search.results) == len(ParameterGrid(grids))
+    for cell, scores in search.results.items():
+        alone = clone(estimator).set_params(**{name: getattr(cell, name) for name in grids})
+        assert_allclose(scores, cross_val_score(alone, X, y, cv=3), atol=1e-3)
+
+
+def test_a_cell_with_no_model_is_passed_over_unless_all_are():
+    with Job() as job:
+        assert tune(wm.NuSVC(), {"nu": [0.6, 0.9]}, X, y == 0, job, cv=3).estimator.nu == 0.6
+        with pytest.raises(ValueError, match="nu is infeasible"):
+            tune(wm.NuSVC(), {"nu": [0.9]}, X, y == 0, job, cv=3)

@@ -16,11 +16,11 @@ from widemargin.training.plan import Plan
 Scorer = Callable[..., float]
 
 
-def by_accuracy(plan: Plan, folds: Sequence[Fold]) -> Judge:
+def by_accuracy(plan: Plan, folds: Sequence[Fold], weights: Array) -> Judge:
     def judge(cell: Cell, fold: int, scores: Array, model: Callable[[], Model]) -> float:
         decision, rows = plan.decision, folds[fold].held_out
         assert decision is not None
-        return float(plan.weights[rows] @ (decision.labels(scores) == plan.targets[rows]) / plan.weights[rows].sum())
+        return float(weights[rows] @ (decision.labels(scores) == plan.targets[rows]) / weights[rows].sum())
 
     return judge
 

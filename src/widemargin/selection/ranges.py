@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.kernels.gram import Gram
 from widemargin.kernels.layout import Layout, Rows
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.robust import centre_and_spread, is_outlying, is_wild, typical_mean
+from widemargin.runtime.robust import centre_and_spread, is_wild, typical_mean
 from widemargin.selection.exploration import Axis
 from widemargin.selection.search import Cell
 from widemargin.training.plan import Plan
@@ -15,20 +15,32 @@ from widemargin.training.plan import Plan
 Grids = Mapping[str, Iterable[float] | None]
 """The parameters to search for, each with its values, or None for a range that the data suggests."""
 
+VALUE_GAP, WEIGHT_GAP = 30, 1000  # Weights may differ widely on purpose, so a wild one must stand farther out.
 NUS = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7)
 
 
 def usual_rows(plan: Plan, has_features: bool) -> Array:
-    """Which rows have no wild target and, if X holds features, are not wildly far from the others."""
+    """Which rows have weight, no wild target and, if X holds features, are not wildly far from the others."""
     usual = plan.weights > 0
     rows = np.flatnonzero(usual)
     if has_features:
         with np.errstate(over="ignore"):
             norms = Rows(plan.X, Layout.choose(plan.X, plan.dataset.rows, centre=True)).norms
-        usual[rows] = ~is_wild(np.sqrt(norms[rows]))
+        usual[rows] = _capped(distances := np.sqrt(norms[rows]), VALUE_GAP) == distances
     for column in () if plan.classes else plan.targets.reshape(usual.size, -1).T:
-        usual[rows] &= ~is_outlying(column[rows])
+        usual[rows] &= _capped(distances := np.abs(column[rows] - np.median(column[rows])), VALUE_GAP) == distances
     return usual
+
+
+def usual_weights(plan: Plan) -> Array:
+    """The sample weights, with the wild ones lowered to the greatest of the others."""
+    return _capped(plan.weights, WEIGHT_GAP)
+
+
+def _capped(sizes: Array, gap: float) -> Array:
+    """The sizes, cut off at the first gap of this ratio among the wild ones. A heavy tail has no such gap."""
+    top = np.sort(sizes)[-1 - np.count_nonzero(is_wild(sizes)) :]
+    return np.minimum(sizes, top[:-1][top[1:] / gap > top[:-1]].min(initial=np.inf))
 
 
 def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram) -> list[Axis]:

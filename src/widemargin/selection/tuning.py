@@ -19,10 +19,9 @@ from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import PrecisionError
 from widemargin.runtime.job import Job
-from widemargin.runtime.robust import is_wild
 from widemargin.selection.exploration import explore
 from widemargin.selection.judges import Scorer, by_accuracy, by_r2, by_scorer
-from widemargin.selection.ranges import Grids, search_axes, usual_rows
+from widemargin.selection.ranges import Grids, search_axes, usual_rows, usual_weights
 from widemargin.selection.refits import Refits
 from widemargin.selection.search import Cell, Fitter, Fold, Search
 from widemargin.selection.shared_kernel import SharedKernel
@@ -81,7 +80,7 @@ def tune(
     plan = make_plan(clone(estimator), X, y, sample_weight)
     labels = plan.classes.names[plan.targets] if plan.classes else plan.targets
     folds = _folds(plan, check_cv(cv, labels, classifier=is_classifier(estimator)).split(plan.X, labels, groups))
-    usual = usual_rows(plan, has_features=kernel_name(estimator) not in ("precomputed", "callable"))
+    usual, weights = usual_rows(plan, kernel_name(estimator) not in ("precomputed", "callable")), usual_weights(plan)
     is_plain = scoring in (None, "accuracy" if plan.classes else "r2")
     calibrates = getattr(estimator, "probability", False) and not is_plain and _reads_probabilities(scoring)
     trial = clone(estimator).set_params(verbose=False, **({"probability": calibrates} if plan.classes else {}))
@@ -90,7 +89,7 @@ def tune(
         return copy.copy(trial).set_params(**cell_parameters(cell, grids), n_jobs=1)  # type: ignore[no-any-return]
 
     # A range of gammas is centred on what "scale" would be without the wild rows.
-    typical = plan.dataset.reweighted(usual & ~is_wild(plan.weights)) if "gamma" in grids else plan.dataset
+    typical = plan.dataset.reweighted(usual & (weights == plan.weights)) if "gamma" in grids else plan.dataset
     kernel = settled_kernel(estimator, plan.X, typical if typical.weights.any() else plan.dataset)
     fitter: Fitter
     if isinstance(estimator, KernelMachine) and getattr(estimator, "n_components", None) is None:
@@ -101,12 +100,12 @@ def tune(
         gram = make_gram(kernel, plan.X, plan.dataset.rows, True, job)
         fitter = Refits(folds, trial, labels, lambda cell: cell_parameters(cell, grids), job)
     if not is_plain:
-        weights = None if sample_weight is None else plan.weights
-        judge = by_scorer(check_scoring(trial, scoring), for_cell, plan.X, labels, weights, folds)
-    elif plan.classes:
-        judge = by_accuracy(plan, folds)
-    else:  # One wild row's squared error would decide the search, so by default such rows are not scored.
-        judge = by_r2(plan, folds, plan.weights if scoring else plan.weights * usual)
+        given = None if sample_weight is None else plan.weights
+        judge = by_scorer(check_scoring(trial, scoring), for_cell, plan.X, labels, given, folds)
+    elif plan.classes:  # Unless a score is named, one wild weight, or one wild row's squared error, must not decide.
+        judge = by_accuracy(plan, folds, plan.weights if scoring else weights)
+    else:
+        judge = by_r2(plan, folds, plan.weights if scoring else weights * usual)
 
     search, axes = Search(fitter, judge), search_axes(plan, grids, kernel.gamma, gram)
     explore(search, axes, plan.weights.size, job.out_of_time)

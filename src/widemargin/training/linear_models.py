@@ -36,7 +36,10 @@ class LinearTrainer:
 
     def train(self, losses: Sequence[Loss], starts: Sequence[Array | None]) -> list[LinearFit]:
         self.job.expect(len(losses))
-        worthwhile = self.design.count * self.design.stored > thresholds.PARALLEL_DESIGN and len(losses) >= self.job.workers.count
+        worthwhile = (
+            self.design.count * self.design.stored > thresholds.PARALLEL_DESIGN
+            and len(losses) >= self.job.workers.count
+        )
         with serial_blas():
             return self.job.workers.map(lambda at: self.fit(losses[at], starts[at]), range(len(losses)), worthwhile)
 

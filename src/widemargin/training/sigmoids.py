@@ -20,6 +20,7 @@ from widemargin.runtime.robust import is_wild
 
 EVIDENCE = 2.5  # By chance alone, two free parameters gain 1 on average, and this much in one case of twelve.
 BENEFIT_OF_DOUBT = 1.0  # the log-odds, before any row is seen, that the scores say something
+BLIND_SLOPE = 2.0  # With no row to hold out, a row on the margin gets a probability of 0.88.
 LEAST_SLOPE = 1e-6  # Scores that say nothing, or seem inverted, get this slope, which still keeps their order.
 RIDGE = 1e-9  # on the squared slope, for each row. It keeps the slope from magnifying scores that differ by rounding.
 
@@ -47,7 +48,7 @@ def calibrated(decision: Decision, held_out: Sequence[HeldOut]) -> Decision:
     scores, signs, weights = map(np.concatenate, zip(*held_out, strict=True))
     problems = np.repeat(np.arange(len(held_out)), [rows.scores.size for rows in held_out])
     ones, zeros = (np.bincount(problems, weights * (signs == sign), len(held_out)) for sign in (1, -1))
-    fitted = np.column_stack([np.ones(ones.size), _boundary_offsets(decision, ones)])
+    fitted = np.column_stack([np.full(ones.size, BLIND_SLOPE), _boundary_offsets(decision, ones)])
     if (used := np.flatnonzero(~np.isnan(scores) & (weights > 0))).size:
         scores, weights, problems = scores[used], weights[used], problems[used]
         limit = np.abs(scores)[~is_wild(np.abs(scores))].max()
