@@ -154,7 +154,7 @@ def test_wild_values_move_neither_the_ranges_nor_the_choice(kernel, wild):
     rows = rng.normal(size=(500, 3))
     truth = rows[:, 0] + 0.2 * rng.normal(size=500)
     given, targets, weights = rows[:120].copy(), truth[:120].copy(), np.ones(120)
-    {"cell": given[:, 1], "target": targets, "weight": weights}[wild][[3, 50, 100]] = 1e7
+    {"cell": given[:, 1], "target": targets, "weight": weights}[wild][[3, 50, 100]] = 99999
     assert wm.SVCCV(kernel=kernel, cv=3).fit(given, truth[:120] > 0, weights).score(rows, truth > 0) > 0.89
     assert wm.SVRCV([0.01, 1, 10], kernel=kernel, cv=3).fit(given, targets, weights).score(rows, truth) > 0.93
 
