@@ -76,7 +76,7 @@ def unit_of(case, K):
     """What `tol` is a fraction of, as documented. It is looser only where the rounding of β is near the tolerance."""
     size = score_spread(case, K)
     unit, bound = min(size, max(1, size / 1e10)), case.parameters.get("C", 1) * case.weights.max()
-    return max(unit, size / 1e6) if bound * abs(K).max() * 1e-16 > 1e-3 * TOLERANCE * unit else unit
+    return max(unit, size / 1e4) if bound * abs(K).max() * 1e-16 > 1e-3 * TOLERANCE * unit else unit
 
 
 def violation(case, model, beta, K):

@@ -103,7 +103,7 @@ class Certifier:
             moved = (coefficients != before).nonzero()[0]
             changes.append((rows[moved], coefficients[moved] - before[moved]))
             errors[positions] = gram.rounding(*changes[-1], rows[positions], dtype) if moved.size else 0
-        if len(beta) > 1 and (shared := beta.all(axis=0).nonzero()[0]).size:
+        if len(beta) > 1 and (shared := np.flatnonzero(beta.all(axis=0))).size:
             # The sum of a row's layers can round a step away, although the gradient has followed that step.
             errors += gram.rounding(rows[shared], np.abs(beta[:, shared]).sum(axis=0), rows, np.float64)
         corrected = np.zeros(rows.size, np.bool_)

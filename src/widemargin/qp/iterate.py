@@ -13,7 +13,12 @@ from widemargin.qp.wild_rows import WildRows
 from widemargin.qp.working_set import extremes
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.robust import is_outlying, typical_mean
+from widemargin.runtime.robust import is_outlying
+
+
+def _trimmed(values: Array) -> Array:
+    """The values in order, without the least and the greatest tenth."""
+    return np.sort(values)[values.size // 10 : values.size - values.size // 10]
 
 
 class Iterate:
@@ -44,9 +49,16 @@ class Iterate:
         problem = self.problem
         if problem.rows.size <= thresholds.TINY_ROWS or problem.reach < math.inf or self.wild:
             return np.float64
-        sample, bound = problem.rows[:: max(1, problem.rows.size // 64)], typical_mean(problem.upper - problem.lower)
+        # A trimmed sample caps the mean bound and the range of p, so that wild weights and targets set neither.
+        step, widths = max(1, problem.rows.size // 64), problem.upper - problem.lower
+        sample, usual_widths, usual = (
+            problem.rows[::step],
+            _trimmed(widths[0, ::step]),
+            _trimmed(problem.linear[0, ::step]),
+        )
+        bound = min(widths.sum() / widths.size, 10 * usual_widths[-1] or math.inf)
+        scale = min(problem.linear.max() - problem.linear.min(), 100 * (usual[-1] - usual[0]) or math.inf) or bound
         error = self.gram.rounding(sample, np.full(sample.size, bound / sample.size), problem.rows, np.float32).max()
-        scale = np.ptp(problem.linear[:, ~self.has_wild_target]) or bound
         return np.float32 if error < 0.05 * scale else np.float64
 
     # What can be read from the point
@@ -151,12 +163,13 @@ class Iterate:
             noise[self.wild.positions] = 2 * self.wild.noise(self.gram, coefficients)
         return noise
 
-    def noise(self, negligible: float) -> float:
+    def noise(self, negligible: float = 0) -> float:
         """The error to expect in the violation. A row that is far from violating adds none."""
+        rows, coefficients = self.problem.rows, self.beta.sum(axis=0)
+        if (bound := float(self.gram.rounding(rows, coefficients, rows, np.float64).max())) < negligible:
+            return bound  # The bound is quicker to compute, and mostly small enough.
         noise = self.row_noise()
-        if not noise.max() < negligible:
-            noise = noise[doubtful_rows(self.state, *extremes(self.state, self.groups)[:2], noise)]
-        return float(noise.max(initial=0))
+        return float(noise[doubtful_rows(self.state, *extremes(self.state, self.groups)[:2], noise)].max(initial=0))
 
     def discount_noise(self, current: Array) -> None:
         """Recompute each wild row's gradient, and set it to its multiplier if it is within its noise of that.

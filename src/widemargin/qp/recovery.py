@@ -80,7 +80,7 @@ class Recovery:
             self._keep_if_best()
             stop = self._stalls.overcome(point, self.goal, point.gain_since(*self._before))
             violation = point.recheck(self._allowed_error)
-        noise = point.noise(negligible=tolerance / 100)
+        noise = point.noise(negligible=1e-6 * tolerance)
         if noise > tolerance / 20 and (sharper := point.gram.sharpened()):
             point.gram, job = sharper, self._stalls.second_order.job
             self._stalls.second_order = SecondOrder(point.problem, sharper, job)
@@ -89,7 +89,7 @@ class Recovery:
             self.goal = AIM * (tolerance - noise)  # This leaves room for the noise.
         elif stop not in (None, Stop.CONVERGED) or (violation + noise <= tolerance and self._has_all_rows()):
             return self._certificate(stop or Stop.CONVERGED, noise)
-        elif violation <= max(tolerance, self._usual_noise(noise)):
+        elif violation <= max(tolerance, self._lost_in_noise(noise)):
             return self._give_up(is_settled=True)
         elif violation > self._least_violation / 2 and point.dtype is np.float32:
             point.move_to(point.beta, np.float64)
@@ -101,9 +101,10 @@ class Recovery:
     def _has_all_rows(self) -> bool:
         return self._point.problem is self._problem
 
-    def _usual_noise(self, noise: float) -> float:
-        """The noise without that of the wild rows, which their gradient has already been allowed."""
-        return min(noise, float(np.delete(self._point.row_noise(), self._point.wild.positions).max()))
+    def _lost_in_noise(self, noise: float) -> float:
+        """The violation that is not worth another descent. The wild rows' noise has already been discounted."""
+        noise = min(noise, float(np.delete(self._point.row_noise(), self._point.wild.positions).max()))
+        return 2 * noise if noise > self._tolerance else noise
 
     def _count_setbacks(self, violation: float) -> int:
         """How many descents in a row have neither halved the violation nor raised the objective by much."""
@@ -139,7 +140,7 @@ class Recovery:
         point.bound_by(self._problem)  # The certificate is for all the rows.
         if self._best_advantage > 0 and not np.array_equal(self._best_beta, point.beta):
             point.move_to(self._best_beta, np.float64)
-        return self._certificate(Stop.PRECISION, point.noise(negligible=0))
+        return self._certificate(Stop.PRECISION, point.noise())
 
     def _certificate(self, stop: Stop, noise: float) -> Solution:
         point = self._point

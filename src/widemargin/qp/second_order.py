@@ -20,6 +20,8 @@ from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.runtime.threads import serial_blas
 
+LEAST_BLOCK = 512  # variables, however little memory is allowed. A round on fewer would seldom help.
+
 
 class SecondOrder:
     """Rounds of the second-order method on the problems over some rows, and when one is worth its cost.
@@ -29,27 +31,42 @@ class SecondOrder:
 
     def __init__(self, problem: Problem, gram: Gram, job: Job) -> None:
         self.gram, self.job, self.rows, self.count = gram, job, problem.rows, problem.linear.size
-        most = min(self.count, thresholds.SECOND_ORDER_VARIABLES)
-        wanted = 32 * most**2  # the block, its factor, and the normal matrix twice
-        self.size = min(most, max(512, math.isqrt(job.afford(wanted, share=0.5) // 32)))
-        self.columns, self.stored = self.size, float(self.size)
-        self.is_narrow = False
+        self.is_narrow, self._is_sized = False, False
         self._factor: Array | None = None
         self._probed = self.count <= thresholds.PROBE_ROWS
-        if (shape := gram.factor_shape()) and shape[0] < self.size:
+        self.size = min(self.count, thresholds.SECOND_ORDER_VARIABLES, LEAST_BLOCK)
+        self.columns, self.stored = self.size, float(self.size)  # of the factor
+        if gram.factor_shape():
+            self._fit_to_memory()
+
+    def _fit_to_memory(self) -> None:
+        """Settle the size of a round. Asking for the free memory is slow, so most fits never do."""
+        if self._is_sized:
+            return
+        most, self._is_sized = min(self.count, thresholds.SECOND_ORDER_VARIABLES), True
+        room = self.job.afford(32 * most**2, share=0.5)  # for the block, its factor, and the normal matrix twice
+        self.stored = self.columns = self.size = max(self.size, math.isqrt(room // 32))
+        if (shape := self.gram.factor_shape()) and shape[0] < self.size:
             wanted = int(self.count * (24 * shape[1] + 200))
-            self.size = max(self.size, self.count * job.afford(wanted, share=0.5) // wanted)
+            self.size = max(self.size, self.count * self.job.afford(wanted, share=0.5) // wanted)
             self.is_narrow, self._probed, (self.columns, self.stored) = True, True, shape
 
     @property
     def is_whole(self) -> bool:
+        """Whether a round takes in every variable."""
+        self._fit_to_memory()
         return self.size == self.count
 
     def is_due(self, spent: float) -> bool:
         """Whether SMO has spent, with little progress, half the nanoseconds that a round should take."""
+        if spent > min(self._time() / 2, thresholds.PROBE_TIME):
+            self._fit_to_memory()
         if not self._probed and spent > thresholds.PROBE_TIME:
             self._probe()
-        return spent > thresholds.second_order_time(self.size, self.columns, self.stored) / 2
+        return spent > self._time() / 2
+
+    def _time(self) -> float:
+        return thresholds.second_order_time(self.size, self.columns, self.stored)
 
     def _probe(self) -> None:
         """Look for a narrow factor: on a sample, and if that has one, on all the rows."""

@@ -25,11 +25,17 @@ class Solver:
     """Solves a problem to a tolerance, and can go on from there to a tighter one."""
 
     def __init__(
-        self, problem: Problem, gram: Gram, job: Job, most_steps: float = math.inf, shrinking: bool = True
+        self,
+        problem: Problem,
+        gram: Gram,
+        job: Job,
+        most_steps: float = math.inf,
+        shrinking: bool = True,
+        second_order: SecondOrder | None = None,
     ) -> None:
         self.problem, self.job, self.most_steps, self.shrinking = problem, job, most_steps, shrinking
         self.point = Iterate(problem, gram)
-        self._stalls = Stalls(SecondOrder(problem, gram, job))
+        self._stalls = Stalls(second_order or SecondOrder(problem, gram, job))
         self.is_root = True  # Only the first solver of a task moves the progress bar.
         self.allowed_error = 0.0  # A gradient with no larger error is not rechecked, in fits that are only scored.
 
@@ -128,9 +134,8 @@ class Solver:
 
     def branch(self, problem: Problem, factor: float = 1.0) -> "Solver":
         """A solver for another problem on the same rows, which starts from this point times `factor`."""
-        other = Solver(problem, self.gram, self.job, self.most_steps, self.shrinking)
+        other = Solver(problem, self.gram, self.job, self.most_steps, self.shrinking, self._stalls.second_order)
         other.is_root, other.allowed_error = False, self.allowed_error
-        other._stalls.second_order = self._stalls.second_order
         other.point.follow(self.point, factor)
         other.point.rescale()
         return other

@@ -59,6 +59,7 @@ class _Path:
     def __init__(self, task: Task, solver: Solver, log_C: float, tolerance: float) -> None:
         self._task, self._solver, self._log_C = task, solver, log_C
         self._tolerance = tolerance / 100  # The errors in many rows' slacks add up.
+        self._magnitude = solver.gram.magnitude(task.rows)
         self._points: dict[float, _Point] = {}
         self._fit: Fit | None = None
 
@@ -74,7 +75,7 @@ class _Path:
         if log_C not in self._points:
             task, found = self._task, self.fit(log_C).solution
             slack = task.weights * np.maximum(0, 1 - task.targets * (self._solver.expansion() + found.multipliers[0]))
-            rounding = 1e-16 * self._solver.gram.magnitude(task.rows) * float((found.beta**2).sum())
+            rounding = 1e-16 * self._magnitude * float((found.beta**2).sum())
             self._points[log_C] = _Point(log_C, slack.sum(), found.energy, rounding, found.violation, found.stop)
         return self._points[log_C]
 

@@ -84,9 +84,10 @@ class Formulation(ABC):
     def fit(self, task: Task, solver: Solver, tolerance: float) -> Fit:
         unit = self.unit(task, solver.gram)
         solution = solver.solve(tolerance * unit)
-        # Where float64 cannot reach that, a violation that is tiny beside the scores will do.
-        if solution.stop is Stop.PRECISION and (looser := self.score_spread(task, solver.gram) / 1e6) > unit:
-            unit, solution = looser, solver.solve(tolerance * looser)
+        if solution.stop is Stop.PRECISION:  # Then a violation that is tiny beside the scores will do.
+            looser = self.score_spread(task, solver.gram) / 1e4
+            if looser > unit and solution.violation < 10 * tolerance * looser:
+                unit, solution = looser, solver.solve(tolerance * looser)
         return Fit(self, solver, solution, unit)
 
 
