@@ -35,6 +35,10 @@ def test_wild_values_do_not_flatten_a_column(name, wild):
     assert np.ptp(scaled[len(wild) :]) >= 0.249 and np.ptp(scaled) == pytest.approx(1)
 
 
+def test_a_wild_value_is_found_beside_a_rare_flag():
+    assert_array_equal(clipped(np.r_[99999, 1, 1, np.zeros(50)])[:4], [2, 1, 1, 0])
+
+
 def test_a_frequent_code_is_clipped_but_still_stands_apart():
     values = np.r_[[-999] * 60, ORDINARY["years"] - 2000]
     features = TablePreprocessor().fit_transform(values[:, None])[:, 0]

@@ -1,6 +1,6 @@
 """Bounds that keep a few wild values, such as a missing-value code of 99999, from flattening a column.
 
-Clipping loses what the values said, so it takes more evidence than `robust.is_outlying` alone: wild values are few, and
+Clipping loses what the values said, so it takes more evidence than `robust.is_wild` alone: wild values are few, and
 lie beyond a gap that is too wide for chance. A heavy tail or a second population is left as it is.
 """
 
@@ -11,7 +11,7 @@ from scipy.sparse import csr_matrix
 
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
-from widemargin.runtime.robust import WILD_FACTOR, is_outlying
+from widemargin.runtime.robust import WILD_FACTOR, is_wild
 
 GAPS = (5, 100)  # The least and greatest ratio of distances from the median that a gap is required to have.
 REACH = 2  # The bounds are this many times as far out as the ordinary values go, so clipped ones still stand apart.
@@ -20,25 +20,26 @@ FEW_VALUES, FEW_SHARE = 5, 0.01  # The number of distinct wild values may be the
 
 def clip_bounds(values: Array) -> tuple[float, float]:
     """The least and greatest value to allow. They are infinite if no value is wild."""
-    if (outlying := is_outlying(values)).any():
-        median = float(np.partition(values, values.size // 2)[values.size // 2])
-        distances = np.abs(values - median)
-        far = np.unique(distances[outlying])[-max(FEW_VALUES, int(FEW_SHARE * values.size)) :]
-        distances = np.sort(distances[distances > 0])
-        for start in np.searchsorted(distances, far):
-            if distances[start] / _wild_gap(distances[:start]) > distances[start - 1]:
-                reach = REACH * float(distances[start - 1])
-                return median - reach, median + reach
+    median = float(np.sort(values)[values.size // 2])
+    distances = np.sort(np.abs(values[values != median] - median))
+    for start in 1 + (distances[1:] / GAPS[0] > distances[:-1]).nonzero()[0]:
+        if 2 * start > distances.size and _are_wild(distances, start, values.size):
+            reach = REACH * float(distances[start - 1])
+            return median - reach, median + reach
     return -math.inf, math.inf
 
 
-def _wild_gap(distances: Array) -> float:
-    """The ratio by which the next of these sorted distances would exceed the last with a chance of under 1%.
+def _are_wild(distances: Array, start: int, rows: int) -> bool:
+    """Whether the sorted distances from `start` on are far out, few, and beyond a gap that has a chance of under 1%.
 
-    In a tail of index ξ, the logarithm of that ratio is exponential with mean ξ. This uses Hill's estimate of ξ.
+    In a tail of index ξ, the logarithm of the last gap's ratio is exponential with mean ξ. Hill's estimate gives ξ.
     """
-    logs = np.log(distances[-1 - min(20, max(1, distances.size // 5)) :])
-    return float(np.exp(np.clip(5 * np.mean(logs[1:] - logs[0]), *np.log(GAPS))))
+    if start < 6:  # So few distances show no tail, as in a rare flag, so only the widest gap will do.
+        return bool(distances[start] / GAPS[1] > distances[start - 1])
+    if not is_wild(distances)[start] or np.unique(distances[start:]).size > max(FEW_VALUES, FEW_SHARE * rows):
+        return False
+    logs = np.log(distances[start - 1 - min(20, start // 5) : start + 1])
+    return bool(logs[-1] - logs[-2] > min(5 * np.mean(logs[1:-1] - logs[0]), math.log(GAPS[1])))
 
 
 def clipped(values: Array) -> Array:

@@ -96,7 +96,8 @@ def gather_examples(
         classes, codes = np.unique(targets, return_inverse=True)
         if targets.dtype.kind == "f" and (classes != np.rint(classes)).any():
             targets = codes  # The estimators would take fractions for a quantity.
-    target_name, named = str(getattr(y, "name", None) or "") or None, hasattr(X, "columns")
+    target_name = str(getattr(y, "name", None) or "") or None
+    named = isinstance(X, pl.LazyFrame) or hasattr(X, "columns")
     return Examples(table, targets, task, classes, target_name, kinds, set_aside, names, named, origin)
 
 

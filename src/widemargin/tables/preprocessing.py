@@ -137,16 +137,17 @@ class TablePreprocessor(Stored, TransformerMixin, BaseEstimator):  # type: ignor
         return self
 
     def _learn_numbers(self, cells: pl.Series, kind: Kind) -> NumberColumn | None:
-        if cells.n_unique() < 2:
-            return None
         values = numbers_of(cells)
-        present = values[~np.isnan(values)]
+        present = np.sort(values[~np.isnan(values)])
+        if not present.size or (present[0] == present[-1] and present.size == values.size):
+            return None
         low, high = clip_bounds(present) if self.scale == "standard" else (-math.inf, math.inf)
-        if present.min() == present.max():  # In a column of ticks and blanks, a median would make every cell a tick.
+        if present[0] == present[-1]:  # In a column of ticks and blanks, a median would make every cell a tick.
             fill = float(present[0] == 0)
+        elif self.impute == "median":
+            fill = float(present[(present.size - 1) // 2] + present[present.size // 2]) / 2
         else:
-            fill = 0.0 if self.impute == "zero" else float(getattr(np, self.impute)(clipped(present)))
-        fill = min(max(fill, low), high)
+            fill = float(clipped(present).mean()) if self.impute == "mean" else min(max(0.0, low), high)
         values = np.where(np.isnan(values), fill, values.clip(low, high))
         centre, spread = 0.0, 1.0
         if self.scale == "standard":
