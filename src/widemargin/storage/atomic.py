@@ -18,21 +18,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 
     An existing file keeps its permissions, and a symbolic link is written through. What cannot be renamed over, such
     as a pipe or ``/dev/stdout``, is written directly.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file to create or replace.
-
-    Yields
-    ------
-    BinaryIO
-        The stream to write to.
-
-    Raises
-    ------
-    OSError
-        If the file cannot be written. Its ``filename`` is `path`, never the temporary file.
+    An `OSError` names `path`, never the temporary file.
     """
     try:
         existing = Path(path).stat()

@@ -11,7 +11,7 @@ import polars as pl
 
 from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import refusal, rereadable
+from widemargin.storage.streams import refusal
 from widemargin.tables.frames import match_name
 from widemargin.tables.roles import target_task
 from widemargin.tables.sources import Cells, TableOptions, read_cells
@@ -37,29 +37,10 @@ class Table(NamedTuple):
 def read_table(
     path: StrPath, kinds: Mapping[str, Kind] | None = None, *, target: str | None = None, options: TableOptions = DETECT
 ) -> Table:
-    """Read a whole table.
+    """Read a whole table of at least one row, or raise a `FileFormatError` that names the place and the cause.
 
-    Parameters
-    ----------
-    path : str or path-like
-        A CSV, TSV, Parquet or xlsx file, plain or compressed with gzip, bzip2 or xz.
-    kinds : mapping of str to Kind, optional
-        Columns that must be present, and how to read them. The others are read as the kind that their values show.
-        Names match whatever their letter case, spaces and underscores, if no name is exact.
-    target : str, optional
-        A column to read as a "number" if it holds a quantity, and otherwise as a "label".
-    options : TableOptions
-        What is known about the file.
-
-    Returns
-    -------
-    Table
-        At least one row, in the file's order. Empty rows and lines above the header are left out.
-
-    Raises
-    ------
-    FileFormatError
-        If the file is malformed or ambiguous, lacks a column, or has a cell that is not of its column's kind.
+    The columns in `kinds` must be present, and are read as those kinds. The `target` is read as a "number" if it holds
+    a quantity, and otherwise as a "label". Every other column is read as the kind that its values show.
     """
     batches = list(_cells(path, options, _BATCH_CELLS))
     frame = pl.concat(batch.frame for batch in batches)
@@ -80,35 +61,22 @@ def iter_table(
     batch_cells: int = _BATCH_CELLS,
     usual_decimal: str | None = None,
 ) -> Iterator[Table]:
-    """Read a table of any length in batches, which all have the same columns and types.
+    """Read a table of any length in batches of about `batch_cells` cells. The first decides the kinds not given.
 
-    Parameters
-    ----------
-    path, kinds, options
-        As in `read_table`, except that the first batch decides the kinds that are not given.
-    others : bool
-        Whether to read the columns that are not in `kinds`.
-    batch_cells : int
-        About how many cells make a batch.
-    usual_decimal : {".", ","}, optional
-        The decimal mark of the training file. If a comma, 1.234 is refused in a file with no mark of its own.
-
-    Yields
-    ------
-    Table
+    Without `others`, only the columns in `kinds` are read. `usual_decimal` is the training file's decimal mark: if it
+    is a comma, 1.234 is refused in a file that shows no mark of its own.
     """
-    with rereadable(path) as path:
-        converter = _Converter(path, kinds, others, options)
-        looked_ahead = False
-        for cells in _cells(path, options, batch_cells):
-            if not looked_ahead:
-                converter.decimal = converter.decimal or converter.mark(cells)
-            if not looked_ahead and (doubt := converter.doubt(cells)):  # A later row may settle what 1.234 means.
-                looked_ahead = True
-                converter.decimal = next(filter(None, map(converter.mark, _cells(path, options, batch_cells))), None)
-                if converter.decimal is None and usual_decimal == ",":
-                    raise doubt
-            yield converter.table(cells)
+    converter = _Converter(path, kinds, others, options)
+    looked_ahead = False
+    for cells in _cells(path, options, batch_cells):
+        if not looked_ahead:
+            converter.decimal = converter.decimal or converter.mark(cells)
+        if not looked_ahead and (doubt := converter.doubt(cells)):  # A later row may settle what 1.234 means.
+            looked_ahead = True
+            converter.decimal = next(filter(None, map(converter.mark, _cells(path, options, batch_cells))), None)
+            if converter.decimal is None and usual_decimal == ",":
+                raise doubt
+        yield converter.table(cells)
 
 
 def _cells(path: StrPath, options: TableOptions, batch_cells: int) -> Iterator[Cells]:

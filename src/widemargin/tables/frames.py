@@ -15,17 +15,15 @@ from widemargin.tables.values import Kind, convert, decimal_marks, tidied
 TableLike = pl.DataFrame | pl.LazyFrame | ArrayLike  # A pandas frame counts as array-like.
 
 
-def column_names(X: object) -> list[str] | None:
-    return [str(name) for name in X.columns] if hasattr(X, "columns") else None
-
-
 def as_frame(X: TableLike, names: Iterable[str] | None = None, wanted: Iterable[str] | None = None) -> pl.DataFrame:
     """The `wanted` columns of X, or all. An array's columns are called `names`, or by default x0, x1, ..."""
     if scipy.sparse.issparse(X):
         raise TypeError("Sparse input is not a table: give it to SVC, SVCCV or another estimator directly.")
     if isinstance(X, pl.LazyFrame):
         X = X.collect()
-    if (own := column_names(X)) is None:
+    if hasattr(X, "columns"):
+        own = [str(name) for name in X.columns]
+    else:
         X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
         if X.ndim != 2:
             raise ValueError(f"Expected a frame or a 2D array, got {X.ndim} dimensions. Reshape your data.")

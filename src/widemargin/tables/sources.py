@@ -25,29 +25,13 @@ LARGEST_UNPACKED = 2**31  # The most bytes in a workbook or compressed Parquet f
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What can be stated about a table file. Whatever is None is detected, or refused if it is ambiguous.
-
-    Attributes
-    ----------
-    encoding : str, optional
-        UTF-8, UTF-16 and Windows-1252 are detected; name any other.
-    separator : str, optional
-        The one character between cells.
-    decimal : {".", ","}, optional
-        The decimal mark.
-    day_first : bool, optional
-        Whether 01/02/2024 is in February.
-    header : bool, optional
-        Whether there is a row of names. A column without a name is called ``column_1``, and so on.
-    sheet : str, optional
-        The sheet of a workbook in which several hold tables.
-    """
+    """What can be stated about a table file. Whatever is None is detected, or refused if it is ambiguous."""
 
     encoding: str | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
-    day_first: bool | None = None
-    header: bool | None = None
+    day_first: bool | None = None  # Whether 01/02/2024 is in February.
+    header: bool | None = None  # Without a row of names, the columns are column_1, column_2, ...
     sheet: str | None = None
 
 
