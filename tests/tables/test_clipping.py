@@ -39,6 +39,11 @@ def test_a_wild_value_is_found_beside_a_rare_flag():
     assert_array_equal(clipped(np.r_[99999, 1, 1, np.zeros(50)])[:4], [2, 1, 1, 0])
 
 
+def test_rounding_errors_do_not_make_the_real_variation_wild():
+    values = np.repeat([0.3, 0.1 + 0.2, 0.6], [55, 42, 3])
+    assert_array_equal(clipped(values), values)
+
+
 def test_a_frequent_code_is_clipped_but_still_stands_apart():
     values = np.r_[[-999] * 60, ORDINARY["years"] - 2000]
     features = TablePreprocessor().fit_transform(values[:, None])[:, 0]

@@ -21,7 +21,8 @@ FEW_VALUES, FEW_SHARE = 5, 0.01  # The number of distinct wild values may be the
 def clip_bounds(values: Array) -> tuple[float, float]:
     """The least and greatest value to allow. They are infinite if no value is wild."""
     median = float(np.sort(values)[values.size // 2])
-    distances = np.sort(np.abs(values[values != median] - median))
+    distances = np.abs(values - median)
+    distances = np.sort(distances[distances > 1e-12 * abs(median)])  # Less than this is only rounding.
     for start in 1 + (distances[1:] / GAPS[0] > distances[:-1]).nonzero()[0]:
         if 2 * start > distances.size and _are_wild(distances, start, values.size):
             reach = REACH * float(distances[start - 1])
