@@ -24,7 +24,7 @@ def clip_bounds(values: Array) -> tuple[float, float]:
     distances = np.abs(values - median)
     distances = np.sort(distances[distances > 1e-12 * abs(median)])  # Less than this is only rounding.
     for start in 1 + (distances[1:] / GAPS[0] > distances[:-1]).nonzero()[0]:
-        if 2 * start > distances.size and _are_wild(distances, start, values.size):
+        if 2 * start > distances.size and _are_wild(distances, int(start), values.size):
             reach = REACH * float(distances[start - 1])
             return median - reach, median + reach
     return -math.inf, math.inf
