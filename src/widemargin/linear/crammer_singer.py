@@ -42,11 +42,12 @@ def _project_row(own: int, scores: Array, multipliers: Array, width: float, dual
 def _best_duals(
     labels: Array, costs: Array, data: tuple[Array, ...], length: float, width: float, duals: Array, free: Array
 ) -> float:
-    scores, change, multipliers = data
+    scores, change, multipliers, widths = data
     moved, total = np.empty(len(scores)), 0.0
     for row in range(labels.size):
         for rival in range(moved.size):
             moved[rival] = scores[rival, row] + length * change[rival, row]
+        width = widths[row] if widths.size else width
         shared = _project_row(labels[row], moved, multipliers[:, row], width, duals[:, row]) > 1 and costs[row] > 0
         for rival in range(moved.size):
             free[rival, row] = shared and duals[rival, row] != (rival == labels[row])
@@ -86,7 +87,9 @@ class CrammerSinger(Loss):
     def best_duals(
         self, scores: Array, change: Array, length: float, smoothing: Smoothing, out: tuple[Array, Array]
     ) -> float:
-        return _best_duals(self.targets, self.costs, (scores, change, smoothing[0]), length, smoothing[1], *out)
+        return _best_duals(
+            self.targets, self.costs, (scores, change, smoothing[0], smoothing[2]), length, smoothing[1], *out
+        )
 
     def totals(self, scores: Array, duals: Array) -> Totals:
         own = self.targets, np.arange(self.targets.size)
@@ -103,7 +106,7 @@ class CrammerSinger(Loss):
         return np.asarray(free * (change - (free * change).sum(axis=0) / free.sum(axis=0)))
 
     def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, duals: Array) -> Array:
-        data = (self.targets, self.costs, design.sparse_norms)
+        data = (self.targets, self.costs, design.norms)
         return _coordinate_pass(design.parts, data, rows, constant, w, duals)
 
     def balanced(self, duals: Array) -> Array:

@@ -139,19 +139,19 @@ class Design:
         return gram
 
     @cached_property
-    def sparse_norms(self) -> Array:
-        """The squared length of each row of a sparse X."""
-        return sparse_norms(self.parts[0], self.parts[2])
+    def norms(self) -> Array:
+        """The squared length of each row."""
+        return sparse_norms(self.parts[0], self.parts[2]) if self.sparse else self._norms(self._all)
 
     @cached_property
     def typical_norm(self) -> float:
         """The mean squared length of a sample of the rows, without the wild ones."""
         rows = self._all[:: -(-self.count // 256)]
-        return typical_mean(self.sparse_norms[rows] if self.sparse else self._dense_norms(rows))
+        return typical_mean(self.norms[rows] if self.sparse else self._norms(rows))
 
-    def _dense_norms(self, rows: Array) -> Array:
-        parts = pieces(rows.size, thresholds.TILE_VALUES / self.stored)
-        tiles = (self._tile(rows[piece], np.ones(rows.size), np.float64) for piece in parts)
+    def _norms(self, rows: Array) -> Array:
+        parts = (rows[piece] for piece in pieces(rows.size, thresholds.TILE_VALUES / self.stored))
+        tiles = (self._tile(part, np.ones(part.size), np.float64) for part in parts)
         return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
 
     def row_gram(self, rows: Array) -> Array:

@@ -32,16 +32,20 @@ class Directions:
         if design.prefers_factor:
             self._largest_side = design.width
         self._may_round = design.stored > thresholds.LONG_ROW  # Whether float32 tiles are still worth a try.
+        self._costs = loss.costs
         self._last_free: Array | None = None
         self._kept: tuple[Array, Array, FloatType] | None = None  # A mask of rows, their matrix, and its tiles' type.
 
-    def newton(self, gradient: Array, free: Array, curvature: float, accuracy: float) -> Array:
+    def newton(self, gradient: Array, free: Array, costs: Array, curvature: float, accuracy: float) -> Array:
+        """The direction, for D = curvature x costs. Conjugate gradients cut the residual by the factor `accuracy`."""
         design, loss = self.design, self.loss
+        if costs is not self._costs:
+            self._costs, self._kept = costs, None
         is_free = np.asarray(free.any(axis=0))
         rows = is_free.nonzero()[0]
         unsettled = self._last_free is None or np.count_nonzero(is_free != self._last_free) > 0.3 * rows.size
         self._last_free = is_free
-        weights, free = curvature * loss.costs[rows], free[:, rows]
+        weights, free = curvature * costs[rows], free[:, rows]
         # A free intercept has no curvature if no row is free. It is given some, and the line search mends the length.
         ridge = np.where(self.ridge > 0, self.ridge, curvature * loss.typical_cost * (1e-9 if rows.size else 1))
 
@@ -95,7 +99,7 @@ class Directions:
 
     def _features_matrix(self, is_free: Array, rows: Array, free: Array, stride: int, curvature: float) -> Array:
         """Gᵀ diag(costs) G on the free rows. Float32 tiles serve while their rounding is small beside the ridge."""
-        design, costs = self.design, self.loss.costs
+        design, costs = self.design, self._costs
         if self.loss.outputs > 1:
             return self._joint_matrix(rows, free)
         rounds = self._may_round and curvature * costs[rows].sum() * design.typical_norm < 1e6
@@ -120,10 +124,10 @@ class Directions:
         if entering.size + leaving.size >= count:
             return None
         if entering.size:
-            matrix += self.design.gram(self.loss.costs[entering], entering, dtype=dtype)
+            matrix += self.design.gram(self._costs[entering], entering, dtype=dtype)
         if leaving.size:
             before = matrix.trace()
-            matrix -= self.design.gram(self.loss.costs[leaving], leaving, dtype=dtype)
+            matrix -= self.design.gram(self._costs[leaving], leaving, dtype=dtype)
             if not matrix.trace() > before / 1000:  # A wild row has left, and its rounding error would stay.
                 return None
         return matrix
@@ -132,7 +136,7 @@ class Directions:
         outputs, width = self.loss.outputs, self.design.width
         matrix = np.zeros((outputs, width, outputs, width))
         for first, second in combinations_with_replacement(range(outputs), 2):
-            weights = self.loss.costs[rows] * np.abs(self.loss.coupling(free, first, second))
+            weights = self._costs[rows] * np.abs(self.loss.coupling(free, first, second))
             if (used := weights.nonzero()[0]).size:
                 block = self.design.gram(weights[used], rows[used])
                 matrix[first, :, second] = matrix[second, :, first] = block if first == second else -block

@@ -54,6 +54,10 @@ class LandmarkDesign(Design):
     def typical_norm(self) -> float:
         return self._gram.magnitude(self._rows)
 
+    def _norms(self, rows: Array) -> Array:
+        """K[i, i], which bounds the squared length of φ."""
+        return np.abs(self._gram.diagonal(self._rows[rows]))
+
     def _solve(self, right: Array, transposed: Literal["N", "T"] = "N") -> Array:
         return np.asarray(solve_triangular(self.triangle, right, transposed, lower=True, check_finite=False))
 

@@ -23,8 +23,8 @@ from widemargin.runtime.robust import centre_and_spread, is_wild
 NEAR = 0.05  # Coordinate descent keeps visiting a row whose score is this near to moving its dual variable.
 WILD_DEVIATIONS = 20  # A target so many standard deviations from the centre is wild.
 
-Smoothing = tuple[Array, float]
-"""The multipliers and the width."""
+Smoothing = tuple[Array, float, Array]
+"""The multipliers, the width, and each row's own width. The last is empty if all the rows have the same."""
 
 
 class Totals(NamedTuple):
@@ -103,9 +103,11 @@ def _best_dual(shape: tuple[float, ...], target: float, residual: float, curvatu
 def _best_duals(
     data: tuple[Array, ...], shape: tuple[float, ...], length: float, width: float, duals: Array, free: Array
 ) -> float:
-    targets, costs, scores, change, multipliers = data
+    targets, costs, scores, change, multipliers, widths = data
     total, curvature = 0.0, 1 / (shape[1] + width)
     for row in range(targets.size):
+        if widths.size:
+            width, curvature = widths[row], 1 / (shape[1] + widths[row])
         residual = targets[row] - scores[row] - length * change[row] + width * multipliers[row]
         duals[row], unbounded = _best_dual(shape, targets[row], residual, curvature)
         free[row] = (duals[row] == unbounded) & (abs(residual) >= shape[0]) & (costs[row] > 0)
@@ -180,7 +182,7 @@ class MarginLoss(Loss):
     def best_duals(
         self, scores: Array, change: Array, length: float, smoothing: Smoothing, out: tuple[Array, Array]
     ) -> float:
-        data = (self.targets, self.costs, scores[0], change[0], smoothing[0][0])
+        data = (self.targets, self.costs, scores[0], change[0], smoothing[0][0], smoothing[2])
         return _best_duals(data, self.shape, length, smoothing[1], out[0][0], out[1][0])
 
     def totals(self, scores: Array, duals: Array) -> Totals:
@@ -190,7 +192,7 @@ class MarginLoss(Loss):
         return 1 / (self.shape[1] + width)
 
     def coordinate_pass(self, design: Design, rows: Array, constant: float, w: Array, duals: Array) -> Array:
-        data = (self.targets, self.costs, design.sparse_norms)
+        data = (self.targets, self.costs, design.norms)
         return _coordinate_pass(design.parts, data, self.shape, rows, constant, w.reshape(-1), duals[0])
 
     def balanced(self, duals: Array) -> Array:

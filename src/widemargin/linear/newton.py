@@ -16,6 +16,7 @@ import numpy as np
 from widemargin.linear.coordinates import Coordinates
 from widemargin.linear.design import Design
 from widemargin.linear.directions import Directions
+from widemargin.linear.lagrangian import Lagrangian
 from widemargin.linear.lasso import lasso_step
 from widemargin.linear.losses import Loss
 from widemargin.linear.penalty import Penalty
@@ -24,7 +25,8 @@ from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job, Stop
 
-MOST_IDLE_STEPS = 6  # After so many steps in a row without progress, float64 can do no more.
+MOST_IDLE_STEPS = 6  # After so many steps in a row that gain no more than rounding, float64 can do no more.
+MOST_FRUITLESS_STEPS = 100  # The same holds after so many that lower neither the least objective nor the least gap.
 
 
 @dataclass(frozen=True)
@@ -48,24 +50,43 @@ class Estimate(NamedTuple):
     gap: float
 
 
+class Progress:
+    """The best w so far, and whether the steps still gain anything."""
+
+    def __init__(self, w: Array) -> None:
+        self.best_w, self.least_objective, self.least_gap = w, math.inf, math.inf
+        self.idle = self.fruitless = 0
+
+    def record(self, w: Array, estimate: Estimate, moved: bool) -> None:
+        lower = estimate.objective < self.least_objective - 1e-9 * estimate.usual_objective
+        self.fruitless = 0 if lower or estimate.gap < 0.999 * self.least_gap else self.fruitless + 1
+        self.idle = 0 if moved or estimate.gap < self.least_gap / 2 else self.idle + 1
+        self.least_gap = min(self.least_gap, estimate.gap)
+        if estimate.objective <= self.least_objective:
+            self.best_w, self.least_objective = w, estimate.objective
+
+    @property
+    def has_ended(self) -> bool:
+        return self.idle >= MOST_IDLE_STEPS or self.fruitless >= MOST_FRUITLESS_STEPS
+
+
 class Newton:
     def __init__(self, design: Design, loss: Loss, penalty: Penalty, job: Job, by_rows: bool | None = None) -> None:
         self.design, self.loss, self.penalty, self.job = design, loss, penalty, job
         self.directions = Directions(design, loss, penalty.factors, job, by_rows)
+        self.lagrangian = Lagrangian(design, loss, penalty.is_l1)
         self.w, shape = np.zeros((loss.outputs, design.width)), (loss.outputs, design.count)
         self.scores, self.duals, self.free = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.bool_)
-        self.multipliers, self.width = np.zeros(shape), self._first_width()
         self.steps = 0
         self.shows_progress = True
-        self._last_update = (0, math.inf)  # The step at which the multipliers last changed, and the smoothing gap then.
         self._dual_w, self._summed_duals = np.zeros_like(self.w), np.zeros(shape)  # Gᵀβ, and the u that are in it.
 
     def start(self, w: Array, duals: Array | None = None) -> Self:
         """Begin from an earlier solution."""
-        self.w[:], self.scores = w, self._times(w)
+        self.w, self.scores = w.copy(), self._times(w)
         if duals is not None:
-            self.multipliers[:] = duals
-        self.width /= 16
+            self.lagrangian.multipliers[:] = duals
+        self.lagrangian.width /= 16
         return self
 
     def descend(self, tolerance: float, most_steps: float, seed: int) -> LinearFit | None:
@@ -77,7 +98,7 @@ class Newton:
         coordinates, gaps = Coordinates(design, self.loss, self.penalty, seed), [math.inf] * 3
         while len(gaps) - 2 < most_steps and not self.job.out_of_time():
             coordinates.improve()
-            self.w[:] = coordinates.w.T
+            self.w = coordinates.w.T.copy()
             fit = self._certified(Stop.CONVERGED, coordinates.duals)
             if fit.gap <= tolerance * fit.usual_objective:
                 return replace(fit, steps=len(gaps) - 2)
@@ -96,77 +117,59 @@ class Newton:
         return fit
 
     def _iterate(self, tolerance: float, most_steps: float) -> LinearFit:
-        idle, decrement, first_share, least_gap = 0, math.inf, 0.0, math.inf
-        best = math.inf, self.w
+        progress, decrement, moved, first_share = Progress(self.w), math.inf, True, 0.0
         self._update_duals()
         while True:
-            objective, usual, smoothing_gap, gap = self._estimate()
-            if objective <= best[0]:
-                best = objective, self.w.copy()
+            if self.steps == thresholds.DAMPING_STEP and self.lagrangian.damp_wild_rows(self.steps):
+                self._dual_w[:], self._summed_duals[:], decrement, moved = 0, 0, math.inf, True
+                self._update_duals()
+            _, usual, smoothing_gap, gap = estimate = self._estimate()
             if gap <= tolerance * usual:
                 fit = self._certified(Stop.CONVERGED)
                 if (gap := fit.gap) <= tolerance * (usual := fit.usual_objective):
                     return fit
                 self._update_dual_w()
-            if stop := self._reason_to_stop(most_steps, idle):
-                return self._stopped_short(stop, *best, tolerance)
-            share = gap / max(usual, gap)
+            progress.record(self.w, estimate._replace(gap=gap), moved)
+            if stop := self._reason_to_stop(most_steps, progress):
+                return self._stopped_short(stop, progress, tolerance)
+            if progress.idle:
+                self.directions.forget()
+            share, narrowed = gap / max(usual, gap), False
             if self.shows_progress and (first_share := max(first_share, share)) > tolerance:
                 self.job.report(self, math.log(first_share / share) / math.log(first_share / tolerance))
-            width = self.width
-            if width and smoothing_gap > tolerance * usual / 2:
-                self._update_multipliers(decrement, smoothing_gap, smoothing_gap > min(gap / 10, usual / 1e3))
+            if smoothing_gap > tolerance * usual / 2 and self.lagrangian.is_due(self.duals, decrement):
+                may_narrow = smoothing_gap > min(gap / 10, usual / 1e3)
+                narrowed = self.lagrangian.update(self.scores, self.duals, self.steps, smoothing_gap, may_narrow)
+                self._update_duals()
+                self._update_dual_w()
             decrement = self._step(accuracy=min(0.2, max(10 * math.sqrt(share), 1e-4)))
-            noise = 1e-13 * self.penalty.value(self.w) + 1e-16 * usual
-            progressed = self.width < width or gap < least_gap / 2 or decrement > noise
-            idle, least_gap, self.steps = 0 if progressed else idle + 1, min(least_gap, gap), self.steps + 1
-            if idle:
-                self.directions.forget()
+            moved = narrowed or decrement > 1e-13 * self.penalty.value(self.w) + 1e-16 * usual
+            self.steps += 1
 
-    def _reason_to_stop(self, most_steps: float, idle: int) -> Stop | None:
+    def _reason_to_stop(self, most_steps: float, progress: Progress) -> Stop | None:
         if self.steps >= most_steps:
             return Stop.MAX_ITER
-        return Stop.MAX_TIME if self.job.out_of_time() else Stop.PRECISION if idle >= MOST_IDLE_STEPS else None
+        return Stop.MAX_TIME if self.job.out_of_time() else Stop.PRECISION if progress.has_ended else None
 
-    def _stopped_short(self, stop: Stop, least_objective: float, best_w: Array, tolerance: float) -> LinearFit:
+    def _stopped_short(self, stop: Stop, progress: Progress, tolerance: float) -> LinearFit:
         """The fit with the least objective seen. A gap that is only the rounding of rows on a kink is convergence."""
         fit, loss = self._certified(stop), self.loss
-        if least_objective < fit.objective:
-            self.w[:] = best_w
-            fit = min(fit, self._certified(stop, fit.duals), key=lambda each: each.objective)
         rounding = 1e-14 * loss.scale * float(loss.costs.sum()) * loss.has_kink
+        if progress.least_objective < fit.objective:
+            self.w = progress.best_w
+            fit = min(fit, self._certified(stop, fit.duals), key=lambda each: each.objective)
         return replace(fit, stop=Stop.CONVERGED) if fit.gap <= tolerance * fit.usual_objective + rounding else fit
 
     @property
     def _is_tiny(self) -> bool:
         return bool(self.design.count * self.design.stored <= thresholds.TINY_DESIGN)
 
-    def _first_width(self) -> float:
-        """The scale of the scores, or more if one row's curvature is so high that each step would free only one row."""
-        loss, norm = self.loss, self.design.typical_norm
-        width = loss.typical_cost * (3 * math.sqrt(norm) if self.penalty.is_l1 else norm) / 100
-        return max(loss.scale, width) if loss.has_kink else width * (width > 1)
-
-    def _update_multipliers(self, decrement: float, smoothing_gap: float, may_narrow: bool) -> None:
-        """Update them once the smoothed problem's error is small beside their change (Rockafellar's rule).
-
-        Unless the gap is already falling fast, the smoothing narrows too: by more if the last update took few steps.
-        """
-        if decrement > self.width * float(((self.duals - self.multipliers) ** 2 @ self.loss.costs).sum()):
-            return
-        spent, before = self.steps - self._last_update[0], self._last_update[1]
-        if may_narrow and (smoothing_gap > before / 8 or before == math.inf):
-            self.width = max(self.width / (8 if spent <= 2 else 4 if spent <= 10 else 1.5), 1e-7 * self.loss.scale)
-        self.multipliers[:], self._last_update = self.duals, (self.steps, smoothing_gap)
-        self._update_duals()
-        self._update_dual_w()
-
     def _times(self, w: Array) -> Array:
         return self.design.times(w[0])[None] if len(w) == 1 else np.array([self.design.times(part) for part in w])
 
     def _update_duals(self, change: Array | None = None, length: float = 0.0) -> float:
         """Set the dual variables for the scores + length x change. Returns β·change."""
-        change, smoothing = self.scores if change is None else change, (self.multipliers, self.width)
+        change, smoothing = self.scores if change is None else change, self.lagrangian.smoothing
         return self.loss.best_duals(self.scores, change, length, smoothing, (self.duals, self.free))
 
     def _update_dual_w(self) -> None:
@@ -199,17 +202,18 @@ class Newton:
         totals, penalty = loss.totals(self.scores, shrinkage * feasible), self.penalty.value(self.w)
         objective, usual = penalty + totals.loss, penalty + totals.usual_loss
         gap = min(objective, max(gap + totals.gap, 0.0))  # This order turns NaN into the objective.
-        return LinearFit(self.w.copy(), self.scores, duals, objective, usual, gap, self.steps, stop)
+        return LinearFit(self.w, self.scores, duals, objective, usual, gap, self.steps, stop)
 
     def _step(self, accuracy: float) -> float:
         """One Newton step with its line search. Returns the Newton decrement, which is about twice the gain."""
-        penalty, curvature = self.penalty, self.loss.curvature(self.width)
+        penalty, costs, curvature = self.penalty, self.lagrangian.costs, self.loss.curvature(self.lagrangian.width)
         if penalty.is_l1:
             rows = self.free[0].nonzero()[0]
-            weights = curvature * self.loss.costs[rows]
+            weights = curvature * costs[rows]
             direction = lasso_step(self.design, rows, weights, -self._dual_w[0], penalty.factors, self.w[0])[None]
         else:
-            direction = self.directions.newton(penalty.factors * self.w - self._dual_w, self.free, curvature, accuracy)
+            gradient = penalty.factors * self.w - self._dual_w
+            direction = self.directions.newton(gradient, self.free, costs, curvature, accuracy)
         change = self._times(direction)
         start = -penalty.slope(self.w, -direction) - float(np.vdot(self._dual_w, direction))
         if not start < 0:
@@ -219,8 +223,7 @@ class Newton:
             return penalty.slope(self.w + length * direction, direction) - self._update_duals(change, length)
 
         length = _line_search(slope, start, longest=1.0 if penalty.is_l1 else 1e12)
-        self.w += length * direction
-        self.scores = self.scores + length * change
+        self.w, self.scores = self.w + length * direction, self.scores + length * change
         return -start * max(1.0, length)
 
 
