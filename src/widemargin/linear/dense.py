@@ -64,7 +64,7 @@ def _factor_in_place(matrix: Array, workers: Workers) -> bool:
 
 
 def cholesky_solver(matrix: Array, ridge: Array | float, workers: Workers) -> Callable[[Array], Array] | None:
-    """A function that solves (matrix + diag(ridge)) x = b, or None if the matrix is not finite."""
+    """A function that solves (matrix + diag(ridge)) x = b, or None if that is not finite and positive definite."""
     for jitter in (1e-15, 1e-13, 1e-10, 1e-6):  # It is relative to each column's size, so their scales do not matter.
         shifted = np.array(matrix, np.float64, order="C")
         np.fill_diagonal(shifted, (np.abs(matrix.diagonal()) + ridge) * (1 + jitter) + 1e-300)

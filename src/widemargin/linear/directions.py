@@ -170,8 +170,11 @@ class Directions:
 
     def _solver(self, matrix: Array, ridge: Array, factor: float) -> Solve:
         """A function that solves (factor x matrix + diag(ridge)) x = b, for b of any shape."""
-        if (solve := cholesky_solver(matrix, ridge / factor, self.job.workers)) is None:
+        solve = cholesky_solver(matrix, ridge / factor, self.job.workers)
+        if solve is None and not np.isfinite(matrix).all():
             raise ValueError(OVERFLOW)
+        if solve is None:  # Rounding has left the matrix far from positive definite, so only its diagonal is used.
+            solve = (np.abs(matrix.diagonal()) + ridge / factor).__rtruediv__
         return lambda right: solve(right.reshape(-1)).reshape(right.shape) / factor
 
 

@@ -19,7 +19,7 @@ WILD_SHARE, DAMPED_SHARE = 1e6, 1e4
 class Lagrangian:
     def __init__(self, design: Design, loss: Loss, is_l1: bool) -> None:
         self._design, self._loss = design, loss
-        self.multipliers = np.zeros((loss.outputs, design.count))
+        self.multipliers, self._last_move = np.zeros((2, loss.outputs, design.count))
         # Start at the scale of the scores, or wider if a row's curvature is so high that a step would free only one.
         width = loss.typical_cost * (3 * math.sqrt(design.typical_norm) if is_l1 else design.typical_norm) / 100
         self.width = max(loss.scale, width) if loss.has_kink else width * (width > 1)
@@ -35,18 +35,23 @@ class Lagrangian:
         """Whether the smoothed problem's error is small beside the multipliers' next change (Rockafellar's rule)."""
         if not (self.width or self._damping.size):
             return False
-        widths = self._row_widths if self._damping.size else self.width
+        # A wild row's multiplier runs away if it follows inexact solutions, so the rule is far stricter with any.
+        widths = 1e-4 * self._row_widths if self._damping.size else self.width
         return decrement <= float(((duals - self.multipliers) ** 2 @ (widths * self._loss.costs)).sum())
 
     def update(self, scores: Array, duals: Array, step: int, gap: float, may_narrow: bool) -> bool:
         """Set the multipliers to the duals, and narrow unless the smoothing gap falls fast. Returns whether it did."""
         (last_step, last_gap), self._last_update = self._last_update, (step, gap)
-        self.multipliers[:] = duals
+        move, last_move = duals - self.multipliers, self._last_move
+        self.multipliers[:], self._last_move = duals, move
         if not may_narrow or gap <= last_gap / 8 < math.inf:
             return False
-        if self._damping.size and self._loss.weighted(self._damping > 1).totals(scores, duals).gap > gap / 2:
-            self._damp(np.maximum(1, self._damping / 10))  # Wild rows that oppose each other need large multipliers.
-            return True
+        if self._damping.size:
+            # Wild rows that oppose each other need large multipliers, which shows as steady moves in one direction.
+            steady = (self._damping > 1) & ((move * last_move).sum(axis=0) > (last_move**2).sum(axis=0) / 2)
+            if self._loss.weighted(steady).totals(scores, duals).gap > gap / 2:
+                self._damp(np.maximum(1, self._damping / np.where(steady, 10, 1)))
+                return True
         before, spent = self.width, step - last_step
         if before:  # The fewer steps the last smoothed problem took, the harder the next may be.
             self.width = max(before / (8 if spent <= 2 else 4 if spent <= 10 else 1.5), 1e-7 * self._loss.scale)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,10 +18,7 @@ from widemargin.runtime.threads import serial_blas
 from widemargin.training.calibration import held_out_scores
 
 FOLD_TOLERANCE = 1e-2  # Calibration needs only rough scores.
-NO_MODEL = (
-    "Float64 cannot solve this problem, and the best model found is no better than a constant. C times the squared "
-    "size of the features is too large: scale the features, remove wild values, or lower C."
-)
+TOO_LONG = 1e12  # A row with so many times the typical squared length may be beyond float64.
 
 
 @dataclass(frozen=True)
@@ -48,19 +45,32 @@ class LinearTrainer:
             solver = Newton(self.design, loss, self.penalty, self.job, self.by_rows)
             early = solver.descend(self.tolerance, self.most_steps, self.seed) if start is None else None
             fit = early or (solver if start is None else solver.start(start)).solve(self.tolerance, self.most_steps)
-            if fit.stop is Stop.PRECISION and self._is_useless(fit, loss):
-                raise PrecisionError(NO_MODEL)
+            if fit.stop is Stop.PRECISION and fit.gap > 0.01 * fit.usual_objective:
+                fit = self._rescued(fit, loss)
         self.job.report(solver, 1.0)
         return fit
 
-    def _is_useless(self, fit: LinearFit, loss: Loss) -> bool:
-        """Whether the fit is no better than the best constant, although its gap leaves room for a much better model."""
+    def _rescued(self, fit: LinearFit, loss: Loss) -> LinearFit:
+        """Judge a fit that float64 cannot certify against the best constant.
+
+        If it is hardly better, wildly long rows may be the cause, since their scores are mostly rounding. The model of
+        the other rows then takes its place, with its objective and gap on all of them.
+        """
         design = self.design
         intercept = Design(np.empty((design.count, 0)), design.workers, groups=design.groups)
-        solver = Newton(intercept, loss, Penalty(self.penalty.factors[design.features :]), self.job)
-        solver.shows_progress = False
-        gain = solver.solve(1e-6, 100 * design.groups).objective - fit.objective
-        return gain <= 1e-6 * fit.usual_objective and fit.gap > 0.01 * fit.usual_objective
+        constant = Newton(intercept, loss, Penalty(self.penalty.factors[design.features :]), self.job)
+        constant.shows_progress = False
+        gain = (constant.solve(1e-6, 100 * design.groups).objective - fit.objective) / (fit.usual_objective or 1)
+        too_long = (design.norms > TOO_LONG * (design.typical_norm or math.inf)) & (loss.costs > 0)
+        if gain < 0.1 and too_long.any():
+            rest = self.fit(loss.weighted(~too_long))
+            left_out = loss.weighted(too_long).totals(rest.scores, rest.duals).loss
+            return replace(rest, objective=rest.objective + left_out, gap=rest.gap + left_out, stop=Stop.PRECISION)
+        if gain <= 1e-6:
+            raise PrecisionError(
+                "Float64 cannot solve this problem: the best model found is no better than a constant."
+            )
+        return fit
 
     def held_out(self, loss: Loss, fit: LinearFit, signs: Array, seed: int | None, keys: Array | None = None) -> Array:
         """Cross-validated scores for each row of `signs`. Two classes trained jointly give their difference."""
