@@ -17,7 +17,7 @@ from widemargin.model.kernel_model import KernelModel
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import DegenerateModelWarning, PrecisionError
 from widemargin.runtime.job import Job, Stop
-from widemargin.runtime.robust import centre_and_spread
+from widemargin.runtime.robust import majority_centre_and_spread
 
 UNEVEN = 100  # a ratio of column scales that is worth naming
 FLAT = 5e-3  # Scores that differ by less than this share of the margin, or of the targets' spread, count as constant.
@@ -113,7 +113,7 @@ def _constant_classifier(estimator: Estimator, X: Matrix, weights: Array, job: J
 
 def _constant_regressor(estimator: Estimator, X: Matrix, targets: Array, weights: Array, job: Job) -> str | None:
     columns = targets.reshape(len(targets), -1).T
-    spreads = np.array([centre_and_spread(column, weights)[1] for column in columns])
+    spreads = np.array([majority_centre_and_spread(column, weights)[1] for column in columns])
     if not (flat := _flat_scores(estimator, X, weights, FLAT * spreads, job)[0]).any():
         return None
     extent, epsilon = np.ptp(columns[flat.argmax()][weights > 0]), getattr(estimator, "epsilon", 0)

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
-from widemargin.kernels.gram import Gram, is_far_longer
+from widemargin.kernels.gram import Gram
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
+from widemargin.runtime.robust import is_far_longer
 
 CANDIDATES = 256  # rows considered as pivots in one pass
 

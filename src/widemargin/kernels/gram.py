@@ -12,7 +12,7 @@ from scipy.linalg.blas import dnrm2
 
 from widemargin.kernels.packing import FloatType, Matrix
 from widemargin.runtime.compiler import Array
-from widemargin.runtime.robust import is_wild
+from widemargin.runtime.robust import is_far_longer, is_wild
 
 if TYPE_CHECKING:
     from widemargin.kernels.computed import Space
@@ -27,13 +27,6 @@ Filler = Callable[[Array, Array], None]
 def length_of(vector: Array) -> float:
     """The Euclidean norm, even where the squares would overflow or vanish."""
     return float(dnrm2(vector))
-
-
-def is_far_longer(lengths: Array) -> Array:
-    """Which rows are over a thousand times as long as the median row. Up to half of them may be."""
-    positive = lengths[lengths > 0]
-    median = np.partition(positive, (positive.size - 1) // 2)[(positive.size - 1) // 2] if positive.size else 0
-    return np.asarray(lengths / 1000 > median)
 
 
 class Gram(ABC):

@@ -14,11 +14,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from widemargin.kernels.gram import is_far_longer
 from widemargin.linear.design import Design, Stored
 from widemargin.runtime.compiler import Array, inlined, summing
 from widemargin.runtime.lanes import prefetch
-from widemargin.runtime.robust import centre_and_spread, is_wild
+from widemargin.runtime.robust import is_wild, majority_centre_and_spread
 
 NEAR = 0.05  # Coordinate descent keeps visiting a row whose score is this near to moving its dual variable.
 WILD_DEVIATIONS = 20  # A target so many standard deviations from the centre is wild.
@@ -208,9 +207,6 @@ def regression_loss(
     targets: Array, costs: Array, epsilon: float, squared: bool = False, free_intercept: bool = True
 ) -> tuple[MarginLoss, float]:
     """The ε-insensitive loss, and the offset that was taken off the targets, which belongs to the model's intercept."""
-    counted = targets[costs > 0]
-    median = np.partition(counted, counted.size // 2)[counted.size // 2]
-    near = ~is_far_longer(np.abs(counted - median))  # Up to half of the targets may be a missing-value code.
-    centre, spread = centre_and_spread(counted[near], costs[costs > 0][near])
+    centre, spread = majority_centre_and_spread(targets, costs)
     offset, wild = centre if free_intercept else 0.0, np.abs(targets - centre) > WILD_DEVIATIONS * spread
     return MarginLoss(targets - offset, costs, 1, not squared, spread, wild, one_sided=False, epsilon=epsilon), offset

@@ -9,8 +9,8 @@ import numpy as np
 
 from widemargin.runtime.compiler import Array
 
-USUAL_SHARE = 0.9  # so up to a tenth of the values may be wild
-WILD_FACTOR = 10  # for normal data, a wild value is then over 16 standard deviations out
+USUAL_SHARE = 0.9  # Up to a tenth of the values may be wild.
+WILD_FACTOR = 10  # For normal data, a wild value is then over 16 standard deviations out.
 
 
 def is_wild(sizes: Array) -> Array:
@@ -20,6 +20,13 @@ def is_wild(sizes: Array) -> Array:
         return np.zeros(sizes.shape, np.bool_)
     rank = int(USUAL_SHARE * (positive.size - 1) + 0.5)
     return np.asarray(sizes / WILD_FACTOR > np.partition(positive, rank)[rank])
+
+
+def is_far_longer(lengths: Array) -> Array:
+    """Which lengths are over a thousand times the median of those that are not zero. Up to half of them may be."""
+    positive = lengths[lengths > 0]
+    median = np.partition(positive, (positive.size - 1) // 2)[(positive.size - 1) // 2] if positive.size else 0
+    return np.asarray(lengths / 1000 > median)
 
 
 def is_outlying(values: Array) -> Array:
@@ -42,3 +49,10 @@ def centre_and_spread(values: Array, weights: Array | None = None) -> tuple[floa
         return float(values[0]), 1.0
     centre = float(shares @ values)
     return centre, extent * math.sqrt(shares @ ((values - centre) / extent) ** 2)
+
+
+def majority_centre_and_spread(values: Array, weights: Array) -> tuple[float, float]:
+    """As `centre_and_spread`, but up to half of the values may be wild if they are very far out."""
+    values, weights = values[weights > 0], weights[weights > 0]
+    near = ~is_far_longer(np.abs(values - np.partition(values, values.size // 2)[values.size // 2]))
+    return centre_and_spread(values[near], weights[near])
