@@ -132,8 +132,10 @@ def check(case, K, fit):
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             model, order = fit()
-        except PrecisionError:  # only where the rounding of the coefficients is near the size of the scores
-            assert case.parameters["C"] * case.weights.max() * abs(K).max() * 1e-16 > 1e-3 * score_spread(case, K)
+        except PrecisionError:  # only where the rounding of the coefficients is near the tolerance
+            assert case.parameters["C"] * case.weights.max() * abs(K).max() * 1e-16 > 1e-2 * TOLERANCE * score_spread(
+                case, K
+            )
             return None
         except ValueError as error:
             sides = np.bincount(case.y, case.weights) if case.name == "NuSVC" else None

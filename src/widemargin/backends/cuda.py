@@ -176,17 +176,17 @@ class DeviceGram(Gram):
 class DeviceExpansion(Expansion):
     """Prediction, with the support vectors and their weights resident."""
 
-    def __init__(self, kernel: Kernel, vectors: Matrix, weights: Any, intercepts: Array, device: Device) -> None:
+    def __init__(self, kernel: Kernel, vectors: Matrix, weights: Matrix, intercepts: Array, device: Device) -> None:
         super().__init__(weights, intercepts)
         space = Space.of(kernel, vectors, np.arange(vectors.shape[0]))
         self._device, self._formula, self._shift = device, space.formula, space.rows.layout.shift
         self._vectors = _upload(device, vectors, self._shift)
         self._dense_weights = _upload(device, weights, np.zeros(weights.shape[1])).T
 
-    def _sums(self, batch: Any, job: Job) -> Array:
+    def _sums(self, batch: Matrix, job: Job) -> Array:
         values = _entries(self._device.xp, self._formula, self._vectors, _upload(self._device, batch, self._shift))
         return np.asarray(self._device.to_host(self._dense_weights @ values))
 
-    def _plan(self, X: Any, job: Job) -> tuple[int, bool]:
+    def _plan(self, X: Matrix, job: Job) -> tuple[int, bool]:
         width = max(*self.weights.shape, self._shift.size)
         return max(1, self._device.afford(TILE_BYTES, 0.05, job) // (8 * width)), False

@@ -239,4 +239,4 @@ class TiledGram(Gram):
         additive, multiplicative, unit = self.space.additive, self.space.multiplicative, roundoff(np.float64)
         mass, own, product = (length_of(weights * part) for part in (1, additive[sources], multiplicative[sources]))
         errors = unit * (own + mass * additive[targets]) + unit * product * multiplicative[targets]
-        return np.asarray(errors + (mass * negligible(np.float64) if self.locality else 0)) / 4
+        return np.asarray(errors + (mass * negligible(np.float64) if self.locality else 0)) / 2

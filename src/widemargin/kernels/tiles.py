@@ -29,6 +29,8 @@ from widemargin.runtime.lanes import (
     width,
 )
 
+Vector = Any  # one value for each target of a panel: the `Lanes` type, which exists only in compiled code
+
 # Pairings. EXPANDED_SQUARE is |x - z|² as |x|² + |z|² - 2 x·z: the fastest form, but it can cancel.
 PRODUCT, EXPANDED_SQUARE, SQUARE, ABSOLUTE, CHI_SQUARED, MINIMUM = range(6)
 # Outer functions of s: (gamma s + coef0) ** degree, exp(-gamma s), tanh(gamma s + coef0).
@@ -36,7 +38,7 @@ POWER, DECAY, TANH = range(3)
 
 STACK = 6  # sources whose sums stay in registers together: 6 x 4 of 32, or 6 x 2 of 16
 TILE = 8 * STACK  # sources in a tile: 12 KiB, which leaves most of the first-level cache to the panel
-DEPTH = 512  # features at a time: so much of a panel stays in the second-level cache while a tile uses it
+DEPTH = 512  # features at a time: this much of a panel stays in the second-level cache while a tile uses it
 BOX = 128  # targets that are skipped together
 LOG2_E = 1 / math.log(2)
 
@@ -82,7 +84,7 @@ class Weights(NamedTuple):
 def _dense_products(
     values: Array, chosen: Array, first: int, last: int, features: int, panel: Array, tile: Array
 ) -> None:
-    lanes, step = width(tile), np.uint64(features)  # unsigned indices skip the test for wrap-around
+    lanes, step = width(tile), np.uint64(features)  # Numba tests signed indices for wrap-around.
     for top in range(0, features, DEPTH):
         bottom = min(top + DEPTH, features)
         for place in range(first, last, STACK):  # `chosen` is padded to whole stacks
@@ -93,7 +95,9 @@ def _dense_products(
             if top:
                 a, b, c = load(tile, at), load(tile, at + lanes), load(tile, at + 2 * lanes)
                 d, e, f = load(tile, at + 3 * lanes), load(tile, at + 4 * lanes), load(tile, at + 5 * lanes)
-            ahead = np.uint64((bottom - top) * lanes + place // STACK % 4 * (lanes // 4))  # a quarter of what is next
+            ahead = np.uint64(
+                (bottom - top) * lanes + place // STACK % 4 * (lanes // 4)
+            )  # Prefetch a quarter of the next part.
             for feature in range(np.uint64(top), np.uint64(bottom)):
                 prefetch(panel, ahead + feature * np.uint64(lanes))
                 column = load(panel, feature * np.uint64(lanes))
@@ -130,7 +134,7 @@ def _sparse_products(
 
 
 @inlined
-def _pair(pairing: int, x: Any, z: Any) -> Any:
+def _pair(pairing: int, x: Vector, z: Vector) -> Vector:
     if pairing == MINIMUM:
         return smaller(x, z)
     difference = x - z
@@ -145,7 +149,7 @@ def _pair(pairing: int, x: Any, z: Any) -> Any:
 def _pairings(
     pairing: int, sources: Packed, first: int, last: int, panel: Array, slots: Array, used: int, tile: Array
 ) -> None:
-    """The pairings other than the product. For sparse sources: the sum for a row of zeros, corrected at each entry."""
+    """The pairings other than the product. A sparse source starts from the sum for zeros, and corrects it by entry."""
     values, columns, starts, features = sources.values, sources.columns, sources.starts, sources.features
     lanes = width(tile)
     base = zero = filled(tile, 0)
@@ -165,7 +169,7 @@ def _pairings(
 
 
 @inlined
-def _exp2(power: Any, like: Array) -> Any:
+def _exp2(power: Vector, like: Array) -> Vector:
     """2 ** power to a few roundings, unless it is subnormal: a series in the fraction, times a bit shift."""
     single = width(like) * 4 == LANE_BYTES  # a constant, so the loop below unrolls
     magic = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to an integer, held in the low bits
@@ -179,7 +183,7 @@ def _exp2(power: Any, like: Array) -> Any:
 
 
 @inlined
-def _outer(formula: Formula, sums: Any, norms: Any, like: Array) -> Any:
+def _outer(formula: Formula, sums: Vector, norms: Vector, like: Array) -> Vector:
     if formula.outer == DECAY:
         distance = fma(sums, -2, norms) if formula.pairing == EXPANDED_SQUARE else sums
         # The floor keeps clear of slow subnormal numbers, and also takes the NaN of an overflowed distance.

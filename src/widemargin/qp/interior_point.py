@@ -1,8 +1,8 @@
 """A primal-dual interior-point method (Mehrotra's predictor and corrector) for K = F Fᵀ.
 
 It finds the move Δ that maximises gᵀΔ - ½|FᵀΔ|² for the gradient g, with -legroom ≤ Δ ≤ headroom and no change in
-a group's sum. With G = [F, group indicators], u = (w, multipliers), and duals z, v ≥ 0 for the distances
-x, s to the two bounds:
+a group's sum. Let G = [F, group indicators] and u = (w, multipliers). With duals z, v ≥ 0 for the distances x, s to
+the two bounds, the conditions are:
 
     P u = GᵀΔ  (P keeps w and drops the multipliers),    G u - g = z - v,    x z = s v = μ → 0.
 

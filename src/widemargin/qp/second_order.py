@@ -93,7 +93,8 @@ class SecondOrder:
         """A feasible beta that is optimal, or nearly, on a block of the free variables and the worst violators."""
         problem, groups, (beta, gradient, _, _, group) = point.problem, point.groups, point.state
         lower, upper = (bounds.reshape(-1) for bounds in point.wild.confined(problem, self.gram, point.beta))
-        members = np.flatnonzero(lower < upper) if self.is_whole else self._choose(point.state, groups)
+        members = np.arange(beta.size) if self.is_whole else self._choose(point.state, groups)
+        members = members[lower[members] < upper[members]]  # A held-out row's variable has no interior.
         rows, start = problem.rows[members % problem.rows.size], beta[members]
         wild = np.isin(members % problem.rows.size, point.wild.positions).nonzero()[0]
         sums = tuple(

@@ -1,9 +1,8 @@
 """Second-order sequential minimal optimisation (Fan, Chen and Lin, 2005) on one square block of K."""
 
-from typing import Any
-
 import numpy as np
 
+from widemargin.kernels.tiles import Vector
 from widemargin.qp.problem import State
 from widemargin.runtime.compiler import Array, compiled, inlined
 from widemargin.runtime.lanes import aligned, filled, fma, if_greater, larger, largest, load, store, width
@@ -13,7 +12,7 @@ SINGLE, DOUBLE = (1e-7, 1e-30, 1e15), (1e-16, 1e-280, 1e100)
 
 
 @inlined
-def _argmax(best: Any, where: Any, like: Array) -> tuple[float, int]:
+def _argmax(best: Vector, where: Vector, like: Array) -> tuple[float, int]:
     """The greatest of the lanes' best values, and the position that was recorded with it."""
     top = largest(best)
     return top, int(largest(if_greater(filled(like, top), best, -1, where)))

@@ -17,11 +17,11 @@ from widemargin.training.calibration import FOLD_TOLERANCE, FOLDS, fold_numbers
 from widemargin.training.formulations import Task
 from widemargin.training.machine import Machine, margin_of
 
-MOST_VARIANTS = 60  # in one call: bounds the time between checks for Ctrl-C
+MOST_VARIANTS = 60  # in one call. It bounds the time between checks for Ctrl-C
 
 
 class Batch:
-    """Tasks end to end, each on its span of the squares. `rows` are those of the squares."""
+    """Tasks that one compiled call solves. Each takes a span of the squares of K, which are on these `rows`."""
 
     def __init__(self, gram: Gram, rows: Array, squares: Squares, spans: Array, tasks: Sequence[Task]) -> None:
         self._squares, self._spans = squares, spans
@@ -30,7 +30,7 @@ class Batch:
         self._members, self._targets, self._weights = (
             np.concatenate([getattr(task, name) for task in tasks]) for name in ("members", "targets", "weights")
         )
-        # A wild row makes this error large, which leaves the tasks to the outer loop. That allows for it row by row.
+        # A wild row makes this error large, and so leaves the tasks to the outer loop, which judges each row apart.
         self._entry_error = gram.rounding(rows, np.full(rows.size, 1 / rows.size), rows, np.float64).max()
 
     def fit(self, C: float, tolerance: float, guess: Array | float = 0) -> list[Machine | None]:
@@ -115,12 +115,10 @@ class Batch:
 def paths_in_bulk(
     gram: Gram, tasks: Sequence[Task], Cs: Sequence[float], tolerance: float, job: Job
 ) -> list[list[Machine]]:
-    """`Batch.fit_paths` for tasks that differ only in their weights: for as many as size, budget and time allow."""
+    """The paths along C of tasks that differ only in their weights, for as many as size, memory and time allow."""
     task, count, Cs = tasks[0], tasks[0].rows.size, Cs[:MOST_VARIANTS]
-    if (
-        count > thresholds.BATCH_ROWS
-        or job.afford(size := 12 * (count + 64) ** 2 + 32 * MOST_VARIANTS * count, share=0.6) < size
-    ):
+    size = 12 * (count + 64) ** 2 + 32 * MOST_VARIANTS * count
+    if count > thresholds.BATCH_ROWS or job.afford(size, share=0.6) < size:
         return []
     square = gram.block(task.rows, task.rows, np.float64)
     batch = Batch(gram, task.rows, Squares(square, square, square), np.array([[0, count, 0, 0]]), [task])

@@ -4,7 +4,6 @@ So a weight of k is exactly k copies, a weight of 0 is a deletion, and the order
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +13,7 @@ from widemargin.runtime.compiler import Array, compiled, frozen, inlined
 
 
 @inlined
-def _mix(value: float, column: int) -> Any:
+def _mix(value: float, column: int) -> np.uint64:
     """Scramble one entry; zero gives zero, so that dense and sparse rows hash alike. The constants are SplitMix64's."""
     bits = np.float64(value + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
     bits = (bits ^ (bits >> np.uint64(32))) * (np.uint64(2 * column + 1) * np.uint64(0x9E3779B97F4A7C15))
@@ -102,7 +101,7 @@ class Dataset:
             else:
                 norms = dense_norms(frozen(X), np.full(features, mean))
             variance = float((shares * norms[self.rows]).sum())
-        return 0.0 if variance <= (1e-15 * mean) ** 2 < np.inf else variance  # no more than the mean's rounding
+        return 0.0 if variance <= (1e-15 * mean) ** 2 < np.inf else variance  # That much is only the mean's rounding.
 
     def share_among_copies(self, members: Array, coefficients: Array, bounds: Array) -> tuple[Array, Array, Array]:
         """Share coefficients among their members' copies, filling one after another up to bound x weight.

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Stop
 
@@ -27,7 +27,7 @@ class Machine:
     stop: Stop = Stop.CONVERGED
     row_scores: Array | None = None  # on request, a score for each of the task's rows, such as its held-out one
     seconds: float = 0.0
-    normal: Any = None  # with the linear kernel, w as one row
+    normal: Matrix = None  # with the linear kernel, w as one row
 
     @classmethod
     def constant(cls, score: float) -> "Machine":
@@ -45,9 +45,11 @@ def margin_of(energy: float) -> float:
     return 1 / math.sqrt(energy) if energy > 0 else math.inf
 
 
-def stack_normals(machines: Sequence[Machine], X: Any) -> Any:
+def stack_normals(machines: Sequence[Machine], X: Matrix) -> Matrix:
     """Each machine's w as a row, sparse if X is."""
-    rows: list[Any] = [np.zeros((1, X.shape[1])) if machine.normal is None else machine.normal for machine in machines]
+    rows: list[Matrix] = [
+        np.zeros((1, X.shape[1])) if machine.normal is None else machine.normal for machine in machines
+    ]
     if scipy.sparse.issparse(X):
         return scipy.sparse.vstack([scipy.sparse.csr_matrix(row) for row in rows], format="csr")
     return np.vstack([row.toarray() if scipy.sparse.issparse(row) else row for row in rows])

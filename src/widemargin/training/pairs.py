@@ -40,7 +40,7 @@ class Pairs:
             if (left := places.get(first)) and (right := places.get(second)):
                 self._batches[left[0], right[0]].append((index, *left[1:], *right[1:]))
 
-    def solve(self, solve: Solve, run: Callable[[Any, Any], list[Any]]) -> dict[int, Machine]:
+    def solve(self, solve: Solve, run: Callable[..., list[Any]]) -> dict[int, Machine]:
         """The machines of the tasks that were solved, by index. `run` maps a function over items."""
         gram, bands, job = self._gram, self._bands, self._job
         within = run(lambda band: gram.block(band, band, np.float64), bands if self._batches else [])

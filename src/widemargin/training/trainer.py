@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -34,7 +34,7 @@ from widemargin.training.pairs import Pairs
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-Work = Callable[["Trainer"], Any]
+Work = Callable[["Trainer"], Result]
 """A share of the training that can be pickled, and so run anywhere."""
 
 Earlier = Callable[[int, Task], tuple[Array, float] | None]
@@ -106,7 +106,7 @@ class Trainer:
     def _in_bulk(
         self, formulation: Formulation, tasks: Sequence[Task], earlier: Earlier | None, calibrate: ScoreRows | None
     ) -> dict[int, Machine]:
-        """The class pairs that are small, and soon solved."""
+        """The machines, by index, of the class pairs that are small enough for a batch and were solved in it."""
         nu = formulation if isinstance(formulation, NuMargin) and self.most_steps == math.inf else None
         if not (self.takes_batches(formulation) or (nu and not calibrate)) or not tasks[0].classes:
             return {}
@@ -123,11 +123,9 @@ class Trainer:
             if nu:
                 return batch.fit_nu([nu.half(tasks[index]) for index in indices], self.tolerance, start)
             given = (formulation.bound(), self.tolerance, start)
-            return (
-                batch.fit_calibrated(*given, calibrate.seed)
-                if isinstance(calibrate, Calibration)
-                else batch.fit(*given)
-            )
+            if isinstance(calibrate, Calibration):
+                return batch.fit_calibrated(*given, calibrate.seed)
+            return batch.fit(*given)
 
         run = partial(self.map, parallel=entries * self.gram.cost > thresholds.PARALLEL_BATCH_WORK)
         solved = Pairs(self.gram, tasks, self.job, reused=bool(calibrate)).solve(solve, run)
@@ -135,15 +133,15 @@ class Trainer:
 
     @staticmethod
     def accepted(results: Sequence[Machine | BudgetTooSmallError]) -> list[Machine]:
-        """The machines; or, of the refusals, the one whose least budget would suit every task."""
+        """The machines. If any task refused its budget, raise the refusal whose least budget would suit them all."""
         if refusals := [result for result in results if isinstance(result, BudgetTooSmallError)]:
             raise max(refusals, key=lambda refusal: refusal.least)
         return [result for result in results if isinstance(result, Machine)]
 
-    def run(self, works: Sequence[tuple["Trainer", Work]]) -> list[Any]:
+    def run(self, works: Sequence[tuple["Trainer", Work[Result]]]) -> list[Result]:
         """Do each work with its trainer, which differs from this one at most in gamma."""
 
-        def do(pair: tuple[Trainer, Work]) -> Any:
+        def do(pair: tuple[Trainer, Work[Result]]) -> Result:
             result = pair[1](pair[0])
             self.job.report(object(), 1.0)
             return result
@@ -166,8 +164,8 @@ class Trainer:
         solution = fit.solution
         if solution.is_useless:
             raise PrecisionError(
-                "Float64 cannot solve this problem, because rounding swamps the sums of its kernel values: "
-                "the best model found is no better than a constant."
+                "Rounding in the sums of the kernel's values keeps float64 from solving this problem, "
+                "and the best model found is no better than a constant."
             )
         scale, intercept = fit.formulation.read(task, solution.multipliers)
         coefficients = scale * solution.coefficients

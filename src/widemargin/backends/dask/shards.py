@@ -1,12 +1,12 @@
 """A matrix dealt out to a cluster's workers: of W workers, number w keeps rows w, w + W, w + 2W and so on.
 
-Dealing, unlike cutting, keeps the shares even when the rows are sorted and only some are in play.
+Unlike a split into runs, this keeps the shares even when the rows are sorted and only some of them are active.
 """
 
 import copy
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from widemargin.backends.dask.cluster import (
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Shard:
@@ -44,7 +47,7 @@ def _rows(shard: Shard, rows: Array) -> Array:
 class Shards:
     """The client's view of the matrix. Indexing a dense one fetches rows. One thread at a time may use it."""
 
-    def __init__(self, X: Any, client: Any, job: Job) -> None:
+    def __init__(self, X: Matrix, client: "Client", job: Job) -> None:
         self.shape, self._client = X.shape, client
         threads = dict(list(worker_threads(client).items())[: X.shape[0]])
         self._workers, self.count = list(threads), len(threads)
@@ -61,7 +64,7 @@ class Shards:
         actors = [result_of(future, client, worker) for future, worker in zip(made, threads, strict=True)]
         with client.as_current():  # a handle binds to the current client when it is made
             self._actors = [copy.copy(actor) for actor in actors]
-        self.in_use: tuple[Any, Any] = (None, None)  # the space and the targets that the workers have at hand
+        self.in_use: tuple[object, object] = (None, None)  # the space and the targets that the workers have at hand
         # Most of a working set was in an earlier one, so rows once fetched are kept until their room is full.
         room = job.afford(8 * X.shape[0] * X.shape[1], share=0.1) // (8 * X.shape[1])
         self._fetched, self._slots, self._used = np.empty((room, X.shape[1])), np.full(X.shape[0], -1), 0
@@ -94,7 +97,7 @@ class Shards:
         shares, back = self.split(rows)
         return np.concatenate(self.ask(_rows, [(share,) for share in shares]), dtype=np.float64)[back]
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: Array | tuple[Array, slice]) -> Array:
         rows = key[0] if isinstance(key, tuple) else key
         if rows.size > len(self._fetched):
             return self._fetch(rows)

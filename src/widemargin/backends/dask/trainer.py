@@ -18,7 +18,7 @@ from widemargin.training.budget import BudgetTooSmallError
 from widemargin.training.calibration import ScoreRows
 from widemargin.training.formulations import Formulation, Task
 from widemargin.training.machine import Machine
-from widemargin.training.trainer import Earlier, Trainer, Work, make_gram
+from widemargin.training.trainer import Earlier, Result, Trainer, Work, make_gram
 
 WORTH_SPLITTING = 20_000  # rows: with fewer, a product takes less time than a round trip
 BATCHES_PER_THREAD = 4  # more would even the load further, but each lays the rows out again
@@ -64,7 +64,7 @@ class SharedData:
 
 
 def _run_batch(
-    works: Sequence[tuple[Kernel, Work]],
+    works: Sequence[tuple[Kernel, Work[Any]]],
     limits: tuple[float, float, bool],
     cache_size: float | None,
     deadline: float,
@@ -113,7 +113,7 @@ class ClusterTrainer(Trainer):
     def _limits(self) -> tuple[float, float, bool]:
         return self.tolerance, self.most_steps, self.shrinking
 
-    def run(self, works: Sequence[tuple[Trainer, Work]]) -> list[Any]:
+    def run(self, works: Sequence[tuple[Trainer, Work[Result]]]) -> list[Result]:
         threads = worker_threads(self.data.client).values()
         named = [
             (space.kernel if (space := trainer.gram.portable_space()) else self.data.kernel, work)
