@@ -68,7 +68,7 @@ class Directions:
                 stride, exact = self._sampling(rows.size, bool(unsettled))
                 matrix = self._features_matrix(is_free, rows, free, stride, curvature)
                 solve = self._solver(matrix, np.tile(ridge, loss.outputs), curvature)
-            if exact:
+            if exact and costs is loss.costs:  # Wild rows leave rounding in the matrix, which iterating mends.
                 return solve(-gradient)
             direction, converged = conjugate_gradients(hessian_times, solve, -gradient, accuracy, self.job)
             if converged or not self._largest_side < side <= thresholds.LARGEST_FACTOR_SIDE:

@@ -19,12 +19,13 @@ WILD_SHARE, DAMPED_SHARE = 1e6, 1e4
 class Lagrangian:
     def __init__(self, design: Design, loss: Loss, is_l1: bool) -> None:
         self._design, self._loss = design, loss
-        self.multipliers, self._last_move = np.zeros((2, loss.outputs, design.count))
+        self.multipliers = np.zeros((loss.outputs, design.count))
         # Start at the scale of the scores, or wider if a row's curvature is so high that a step would free only one.
         width = loss.typical_cost * (3 * math.sqrt(design.typical_norm) if is_l1 else design.typical_norm) / 100
         self.width = max(loss.scale, width) if loss.has_kink else width * (width > 1)
         self.costs = loss.costs  # The Hessian weighs a free row by this, times the curvature at the common width.
         self._damping = self._row_widths = np.empty(0)  # They stay empty unless some rows are damped.
+        self._residuals: Array | None = None  # How far each score was from its kink at the last update.
         self._last_update = (0, math.inf)  # The step at which the multipliers last changed, and the smoothing gap then.
 
     @property
@@ -42,13 +43,13 @@ class Lagrangian:
     def update(self, scores: Array, duals: Array, step: int, gap: float, may_narrow: bool) -> bool:
         """Set the multipliers to the duals, and narrow unless the smoothing gap falls fast. Returns whether it did."""
         (last_step, last_gap), self._last_update = self._last_update, (step, gap)
-        move, last_move = duals - self.multipliers, self._last_move
-        self.multipliers[:], self._last_move = duals, move
+        residuals, last = (duals - self.multipliers) * self._row_widths if self._damping.size else None, self._residuals
+        self.multipliers[:], self._residuals = duals, residuals
         if not may_narrow or gap <= last_gap / 8 < math.inf:
             return False
-        if self._damping.size:
-            # Wild rows that oppose each other need large multipliers, which shows as steady moves in one direction.
-            steady = (self._damping > 1) & ((move * last_move).sum(axis=0) > (last_move**2).sum(axis=0) / 2)
+        if residuals is not None and last is not None:
+            # Wild rows that oppose each other need large multipliers, and their residuals stay as they are till then.
+            steady = (self._damping > 1) & ((residuals * last).sum(axis=0) > 0.8 * (last**2).sum(axis=0))
             if self._loss.weighted(steady).totals(scores, duals).gap > gap / 2:
                 self._damp(np.maximum(1, self._damping / np.where(steady, 10, 1)))
                 return True
