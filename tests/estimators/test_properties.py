@@ -159,8 +159,9 @@ def check(case, K, fit):
     return model, beta
 
 
-# Layers that round when they are added, sums that a Newton step loses, and a free row at the origin.
-RARE = (6703, 12638, 17238, 19202)
+# Seeds that once failed: digits lost among repeated rows (twice), layers that round when they are added, sums that
+# a Newton step loses, and a free row at the origin.
+RARE = (4670, 6703, 12638, 17238, 19202)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("WIDEMARGIN_CASES", 200))), *RARE}))

@@ -120,12 +120,14 @@ class Dataset:
         capacity = np.minimum(1, limits / sizes)
         taken = np.cumsum(capacity) - capacity
         left = 1 - (taken - taken[firsts])
-        # `left` only tells which copy is the last one used. That copy takes exactly what the others leave, since
-        # with huge kernel values even the last digits of a coefficient matter.
-        kept = (left > 1e-11) & (limits > 0)
-        last = np.flatnonzero(kept)[np.diff(owner[kept], append=members.size) > 0]
-        shared = np.where(kept, limits, 0)
-        shared[last] = 0
-        rest = sizes[last] - np.bincount(owner, shared)[owner[last]]
-        shared[last] = np.where(np.abs(rest - limits[last]) <= 1e-15 * sizes[last], limits[last], rest)
+        rounding = 1e-15 * counts[owner] * sizes
+        is_whole = (sizes >= bounds[owner] * self.weights[members][owner] - rounding) | (left > capacity + 1e-11)
+        shared, is_open = np.where(is_whole, limits, 0), ~is_whole & (limits > 0)
+        # With huge kernel values even a coefficient's last digits matter, and `left` has lost them. So the next two
+        # copies take in turn exactly what remains.
+        for _ in range(2):
+            turn = np.flatnonzero(is_open)[np.diff(owner[is_open], prepend=-1) > 0]
+            rest, is_open[turn] = (sizes - np.bincount(owner, shared)[owner])[turn], False
+            shared[turn] = np.where(rest >= limits[turn] - rounding[turn], limits[turn], rest) * (rest > rounding[turn])
+        kept = shared > 0
         return self.copies[places][kept], owner[kept], np.copysign(shared, coefficients[owner])[kept]
