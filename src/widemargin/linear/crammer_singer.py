@@ -40,14 +40,22 @@ def _project_row(own: int, scores: Array, multipliers: Array, width: float, dual
 
 @compiled
 def _best_duals(
-    labels: Array, costs: Array, data: tuple[Array, ...], length: float, width: float, duals: Array, free: Array
+    labels: Array,
+    costs: Array,
+    data: tuple[Array, ...],
+    length: float,
+    width: float,
+    widths: Array | None,
+    duals: Array,
+    free: Array,
 ) -> float:
-    scores, change, multipliers, widths = data
+    scores, change, multipliers = data
     moved, total = np.empty(len(scores)), 0.0
     for row in range(labels.size):
         for rival in range(moved.size):
             moved[rival] = scores[rival, row] + length * change[rival, row]
-        width = widths[row] if widths.size else width
+        if widths is not None:
+            width = widths[row]
         shared = _project_row(labels[row], moved, multipliers[:, row], width, duals[:, row]) > 1 and costs[row] > 0
         for rival in range(moved.size):
             free[rival, row] = shared and duals[rival, row] != (rival == labels[row])
@@ -87,9 +95,7 @@ class CrammerSinger(Loss):
     def best_duals(
         self, scores: Array, change: Array, length: float, smoothing: Smoothing, out: tuple[Array, Array]
     ) -> float:
-        return _best_duals(
-            self.targets, self.costs, (scores, change, smoothing[0], smoothing[2]), length, smoothing[1], *out
-        )
+        return _best_duals(self.targets, self.costs, (scores, change, smoothing[0]), length, *smoothing[1:], *out)
 
     def totals(self, scores: Array, duals: Array) -> Totals:
         own = self.targets, np.arange(self.targets.size)

@@ -46,21 +46,25 @@ def solve_rows(triangle: Array, rows: Array, workers: Workers) -> Array:
     return rows
 
 
+def _factor_square(strip: Array) -> bool:
+    """Factor the square at the left of these rows, in one call. Returns whether it is positive definite."""
+    side, stride, failed = ctypes.c_int(len(strip)), ctypes.c_int(max(1, strip.strides[0] // 8)), ctypes.c_int()
+    _DPOTRF(b"L", ctypes.byref(side), strip.ctypes.data, ctypes.byref(stride), ctypes.byref(failed))
+    return not failed.value and bool(np.isfinite(strip.diagonal()).all())
+
+
 def _factor_in_place(matrix: Array, workers: Workers) -> bool:
     """Overwrite the upper triangle with U such that Uᵀ U is the matrix. Returns whether it is positive definite."""
-    side = len(matrix)
-    for block in pieces(side, side if side**3 / 3 <= thresholds.CALL_WORK else thresholds.BLOCK_SIDE // 2):
+    if len(matrix) ** 3 / 3 <= thresholds.CALL_WORK:
+        return _factor_square(matrix)
+    for block in pieces(len(matrix), thresholds.BLOCK_SIDE // 2):
         workers.check()
         done, strip = matrix[: block.start, block.start :], matrix[block, block.start :]
-        size, failed = ctypes.c_int(len(strip)), ctypes.c_int()
-        if done.size:
-            strip -= done[:, : len(strip)].T @ done
-        _DPOTRF(b"L", ctypes.byref(size), strip.ctypes.data, ctypes.byref(ctypes.c_int(side)), ctypes.byref(failed))
-        if failed.value:
+        strip -= done[:, : len(strip)].T @ done
+        if not _factor_square(strip):
             return False
-        if block.stop < side:
-            solve_rows(strip[:, : len(strip)].T, strip[:, len(strip) :].T, workers)
-    return bool(np.isfinite(matrix.diagonal()).all())
+        solve_rows(strip[:, : len(strip)].T, strip[:, len(strip) :].T, workers)
+    return True
 
 
 def cholesky_solver(matrix: Array, ridge: Array | float, workers: Workers) -> Callable[[Array], Array] | None:

@@ -25,20 +25,21 @@ class Lagrangian:
         self.width = max(loss.scale, width) if loss.has_kink else width * (width > 1)
         self.costs = loss.costs  # The Hessian weighs a free row by this, times the curvature at the common width.
         self._damping = self._row_widths = np.empty(0)  # They stay empty unless some rows are damped.
+        self._has_looked = False
         self._residuals: Array | None = None  # How far each score was from its kink at the last update.
         self._last_update = (0, math.inf)  # The step at which the multipliers last changed, and the smoothing gap then.
 
     @property
     def smoothing(self) -> Smoothing:
-        return self.multipliers, self.width, self._row_widths
+        return self.multipliers, self.width, self._row_widths if self._damping.size else None
 
     def is_due(self, duals: Array, decrement: float) -> bool:
         """Whether the smoothed problem's error is small beside the multipliers' next change (Rockafellar's rule)."""
         if not (self.width or self._damping.size):
             return False
         # A wild row's multiplier runs away if it follows inexact solutions, so the rule is far stricter with any.
-        widths = 1e-4 * self._row_widths if self._damping.size else self.width
-        return decrement <= float(((duals - self.multipliers) ** 2 @ (widths * self._loss.costs)).sum())
+        weights, width = (self._row_widths * self._loss.costs, 1e-4) if self._damping.size else (self.costs, self.width)
+        return decrement <= width * float(((duals - self.multipliers) ** 2 @ weights).sum())
 
     def update(self, scores: Array, duals: Array, step: int, gap: float, may_narrow: bool) -> bool:
         """Set the multipliers to the duals, and narrow unless the smoothing gap falls fast. Returns whether it did."""
@@ -61,7 +62,10 @@ class Lagrangian:
         return self.width < before
 
     def damp_wild_rows(self, step: int) -> bool:
-        """Give the wild rows widths of their own, and return whether there are any. It takes a pass over the data."""
+        """Give the wild rows widths of their own, and return whether there are any. Only the first call looks."""
+        if self._has_looked:
+            return False
+        self._has_looked = True
         design, loss = self._design, self._loss
         shares = loss.costs / loss.typical_cost * np.maximum(1, design.norms / (design.typical_norm or 1))
         if not (wild := (shares > WILD_SHARE) & (shares < math.inf)).any():

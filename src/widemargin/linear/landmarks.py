@@ -18,6 +18,7 @@ from widemargin.linear.design import Design
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
+from widemargin.runtime.robust import typical_mean
 
 LEAST_PIVOT = 1e-9  # A landmark is dropped if the others leave less than this share of its K[i, i] unexplained.
 
@@ -55,8 +56,9 @@ class LandmarkDesign(Design):
         return self._gram.magnitude(self._rows)
 
     def _norms(self, rows: Array) -> Array:
-        """K[i, i], which bounds the squared length of φ."""
-        return np.abs(self._gram.diagonal(self._rows[rows]))
+        """Estimates, which serve to find the wild rows. A bounded kernel has none."""
+        squares = np.ones(rows.size) if self._gram.lengths is None else self._gram.lengths[self._rows[rows]] ** 2
+        return squares * (self.typical_norm / (typical_mean(squares) or 1))
 
     def _solve(self, right: Array, transposed: Literal["N", "T"] = "N") -> Array:
         return np.asarray(solve_triangular(self.triangle, right, transposed, lower=True, check_finite=False))

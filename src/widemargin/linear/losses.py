@@ -22,8 +22,8 @@ from widemargin.runtime.robust import is_wild, majority_centre_and_spread
 NEAR = 0.05  # Coordinate descent keeps visiting a row whose score is this near to moving its dual variable.
 WILD_DEVIATIONS = 20  # A target so many standard deviations from the centre is wild.
 
-Smoothing = tuple[Array, float, Array]
-"""The multipliers, the width, and each row's own width. The last is empty if all the rows have the same."""
+Smoothing = tuple[Array, float, Array | None]
+"""The multipliers, the width, and each row's own width. The last is None if all the rows have the same."""
 
 
 class Totals(NamedTuple):
@@ -100,12 +100,18 @@ def _best_dual(shape: tuple[float, ...], target: float, residual: float, curvatu
 
 @summing
 def _best_duals(
-    data: tuple[Array, ...], shape: tuple[float, ...], length: float, width: float, duals: Array, free: Array
+    data: tuple[Array, ...],
+    shape: tuple[float, ...],
+    length: float,
+    width: float,
+    widths: Array | None,
+    duals: Array,
+    free: Array,
 ) -> float:
-    targets, costs, scores, change, multipliers, widths = data
+    targets, costs, scores, change, multipliers = data
     total, curvature = 0.0, 1 / (shape[1] + width)
     for row in range(targets.size):
-        if widths.size:
+        if widths is not None:
             width, curvature = widths[row], 1 / (shape[1] + widths[row])
         residual = targets[row] - scores[row] - length * change[row] + width * multipliers[row]
         duals[row], unbounded = _best_dual(shape, targets[row], residual, curvature)
@@ -181,8 +187,8 @@ class MarginLoss(Loss):
     def best_duals(
         self, scores: Array, change: Array, length: float, smoothing: Smoothing, out: tuple[Array, Array]
     ) -> float:
-        data = (self.targets, self.costs, scores[0], change[0], smoothing[0][0], smoothing[2])
-        return _best_duals(data, self.shape, length, smoothing[1], out[0][0], out[1][0])
+        data = (self.targets, self.costs, scores[0], change[0], smoothing[0][0])
+        return _best_duals(data, self.shape, length, *smoothing[1:], out[0][0], out[1][0])
 
     def totals(self, scores: Array, duals: Array) -> Totals:
         return Totals(*_totals((self.targets, self.costs, self.usual_costs, scores[0]), self.shape, duals[0]))

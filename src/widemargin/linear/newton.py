@@ -57,11 +57,11 @@ class Progress:
         self.best_w, self.least_objective, self.least_gap = w, math.inf, math.inf
         self.idle = self.fruitless = 0
 
-    def record(self, w: Array, estimate: Estimate, moved: bool) -> None:
+    def record(self, w: Array, estimate: Estimate, gap: float, moved: bool) -> None:
         lower = estimate.objective < self.least_objective - 1e-9 * estimate.usual_objective
-        self.fruitless = 0 if lower or estimate.gap < 0.999 * self.least_gap else self.fruitless + 1
-        self.idle = 0 if moved or estimate.gap < self.least_gap / 2 else self.idle + 1
-        self.least_gap = min(self.least_gap, estimate.gap)
+        self.fruitless = 0 if lower or gap < 0.999 * self.least_gap else self.fruitless + 1
+        self.idle = 0 if moved or gap < self.least_gap / 2 else self.idle + 1
+        self.least_gap = min(self.least_gap, gap)
         if estimate.objective <= self.least_objective:
             self.best_w, self.least_objective = w, estimate.objective
 
@@ -117,10 +117,12 @@ class Newton:
         return fit
 
     def _iterate(self, tolerance: float, most_steps: float) -> LinearFit:
-        progress, decrement, moved, first_share = Progress(self.w), math.inf, True, 0.0
+        progress, decrement, moved = Progress(self.w), math.inf, True
+        share = first_share = 0.0  # The gap as a share of the usual objective, now and at its largest.
         self._update_duals()
         while True:
-            if self.steps == thresholds.DAMPING_STEP and self.lagrangian.damp_wild_rows(self.steps):
+            is_slow = self.steps >= (thresholds.SLOW_STEPS if share < 1 else thresholds.STUCK_STEPS)
+            if is_slow and self.lagrangian.damp_wild_rows(self.steps):
                 self._dual_w[:], self._summed_duals[:], decrement, moved = 0, 0, math.inf, True
                 self._update_duals()
             _, usual, smoothing_gap, gap = estimate = self._estimate()
@@ -129,7 +131,7 @@ class Newton:
                 if (gap := fit.gap) <= tolerance * (usual := fit.usual_objective):
                     return fit
                 self._update_dual_w()
-            progress.record(self.w, estimate._replace(gap=gap), moved)
+            progress.record(self.w, estimate, gap, moved)
             if stop := self._reason_to_stop(most_steps, progress):
                 return self._stopped_short(stop, progress, tolerance)
             if progress.idle:
@@ -154,7 +156,7 @@ class Newton:
     def _stopped_short(self, stop: Stop, progress: Progress, tolerance: float) -> LinearFit:
         """The fit with the least objective seen. A gap that is only the rounding of rows on a kink is convergence."""
         fit, loss = self._certified(stop), self.loss
-        rounding = 1e-14 * loss.scale * float(loss.costs.sum()) * loss.has_kink
+        rounding = 1e-14 * loss.scale * float(loss.usual_costs.sum()) * loss.has_kink
         if progress.least_objective < fit.objective:
             self.w = progress.best_w
             fit = min(fit, self._certified(stop, fit.duals), key=lambda each: each.objective)

@@ -86,7 +86,8 @@ LONG_ROW = 100  # From so many entries in a row, the features' matrix takes most
 MOST_GRAM_WORK = 2e11  # Past so many operations, a sample of the rows makes that matrix, as a preconditioner.
 ROUGH_GRAM_WORK = 1e9  # Past these, a sample serves as the matrix itself while the free rows still change wholesale.
 ROUGH_ROWS = 3  # That sample has so many rows for each feature, which gives about as good a step as all the rows.
-DAMPING_STEP = 8  # Wild rows are looked for only in a fit that takes so many steps, since that costs a pass over X.
+SLOW_STEPS = 30  # Looking for wild rows costs a pass over X, so only a fit that takes so many steps does it.
+STUCK_STEPS = 8  # It does so after this many if its gap still exceeds its objective, as it does with wild rows.
 LASSO_FEATURES = 2000  # An L1 step works on at most so many features, since it holds their square matrix.
 LASSO_WORK = 1e8  # After so many operations on one quadratic model, a fresh model is a better use of the time.
 

@@ -18,7 +18,10 @@ from widemargin.training.trainer import Earlier, Trainer
 
 
 def choose_landmarks(strata: Array, count: int, seed: int | None) -> Array:
-    """Which members are landmarks: each stratum's first, then more in proportion. Members are already in hash order."""
+    """A mask of the landmarks: at least one from each stratum, and more in proportion to its size.
+
+    The members are already in the order of their hashes, so that order serves as a random one when there is no seed.
+    """
     members = np.arange(strata.size) if seed is None else np.random.default_rng(seed).permutation(strata.size)
     members = members[np.argsort(strata[members], kind="stable")]
     sizes = np.bincount(strata)
@@ -37,7 +40,7 @@ def train_on_landmarks(
     calibrated: bool,
     seed: int | None,
 ) -> list[Machine]:
-    """A pair of classes uses the landmarks that are its own rows, so the model has the layout of an exact one."""
+    """Each task uses the landmarks among its own rows, so the model has the same layout as an exact one."""
     job = trainer.job
     job.expect(len(tasks))
 

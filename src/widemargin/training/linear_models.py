@@ -18,7 +18,8 @@ from widemargin.runtime.threads import serial_blas
 from widemargin.training.calibration import held_out_scores
 
 FOLD_TOLERANCE = 1e-2  # Calibration needs only rough scores.
-TOO_LONG = 1e12  # A row with so many times the typical squared length may be beyond float64.
+# A row with so many times the typical squared length may be beyond float64, and with the second figure it surely is.
+TOO_LONG, FAR_TOO_LONG = 1e12, 1e24
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,16 @@ class LinearTrainer:
     def _rescued(self, fit: LinearFit, loss: Loss) -> LinearFit:
         """Judge a fit that float64 cannot certify against the best constant.
 
-        If it is hardly better, wildly long rows may be the cause, since their scores are mostly rounding. The model of
-        the other rows then takes its place, with its objective and gap on all of them.
+        Wildly long rows can ruin a fit, since their scores are mostly rounding. The model of the other rows then takes
+        its place, with its objective and gap on all the rows.
         """
         design = self.design
         intercept = Design(np.empty((design.count, 0)), design.workers, groups=design.groups)
         constant = Newton(intercept, loss, Penalty(self.penalty.factors[design.features :]), self.job)
         constant.shows_progress = False
         gain = (constant.solve(1e-6, 100 * design.groups).objective - fit.objective) / (fit.usual_objective or 1)
-        too_long = (design.norms > TOO_LONG * (design.typical_norm or math.inf)) & (loss.costs > 0)
-        if gain < 0.1 and too_long.any():
+        ratios = np.where(loss.costs > 0, design.norms / (design.typical_norm or math.inf), 0)
+        if (too_long := ratios > TOO_LONG).any() and (gain < 0.1 or ratios.max() > FAR_TOO_LONG):
             rest = self.fit(loss.weighted(~too_long))
             left_out = loss.weighted(too_long).totals(rest.scores, rest.duals).loss
             return replace(rest, objective=rest.objective + left_out, gap=rest.gap + left_out, stop=Stop.PRECISION)
