@@ -1,5 +1,7 @@
 """A model that is of no use says so, and why. An ordinary one says nothing."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -93,3 +95,11 @@ def test_a_malformed_sparse_matrix_is_refused_before_it_is_converted(form, dtype
     for use in (*fits, fitted.score, automatic.score, lambda *data: wm.regularization_path(wm.SVC(), *data)):
         with pytest.raises(ValueError, match="malformed"):
             use(spoil(X.asformat(form, copy=True)), y)
+
+
+def test_only_the_model_that_the_user_keeps_is_diagnosed(recwarn):
+    warnings.simplefilter("always")
+    wm.compare(NOISE[:100], RARE[:100], folds=3, repeats=1, Cs=[1e-6], gammas=[1e-3])
+    assert not recwarn.list
+    wm.AutoSVM(C=1e-6, probability=False).fit(NOISE, RARE)
+    assert [warning.category for warning in recwarn] == [wm.DegenerateModelWarning]

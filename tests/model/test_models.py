@@ -89,6 +89,14 @@ def test_other_views_can_be_assigned():
     assert_array_equal(named.predict(X), np.where(labels, "yes", "no"))
 
 
+def test_an_assigned_value_takes_the_shape_of_the_attribute():
+    two, three = wm.LinearSVC().fit(X, y), wm.SVC().fit(X, np.arange(len(X)) % 3)
+    two.coef_, two.intercept_, two.n_iter_, three.intercept_, three.n_iter_ = [1, 0, 0, 0], 0, 7, 0.5, 7
+    assert_allclose(two.decision_function(X), X[:, 0])
+    assert (two.n_iter_, three.n_iter_.tolist(), three.intercept_.tolist()) == (7, [7] * 3, [0.5] * 3)
+    assert three.predict(X).shape == y.shape
+
+
 @pytest.mark.parametrize(("scale", "degree"), [(1e-5, 5), (1e-9, 3), (1e-3, 9)])
 def test_labels_follow_the_scores_where_float32_underflows(scale, degree):
     rng = np.random.default_rng(0)

@@ -85,3 +85,22 @@ def test_an_unknown_key_or_an_older_pickle_says_what_to_do():
         wm.SVR().__setstate__(state | {"intervals": 1})
     with pytest.raises(ValueError, match=r"widemargin\.save"):
         wm.SVR().__setstate__({"C": 1.0, "_sparse": False})
+
+
+def passing_on(base, **fixed):
+    """A subclass whose signature lists none of its base's parameters."""
+
+    def __init__(self, note="", **options):
+        base.__init__(self, **fixed, **options)
+        self.note = note
+
+    return type("Custom", (base,), {"__init__": __init__})
+
+
+def test_a_subclass_may_list_other_parameters():
+    model = passing_on(wm.SVC)(C=3).fit(X, y)
+    assert vars(copy.deepcopy(model)).keys() == vars(model).keys()
+    assert passing_on(wm.SVCCV, Cs=[1], kernel="linear")().fit(X, y).best_estimator_.kernel == "linear"
+    assert passing_on(wm.AutoSVM, C=3, cv=0)().fit(X, y).estimator_.C == 3
+    with pytest.raises(ValueError, match="'C' parameter of Custom"):
+        passing_on(wm.SVC)(C=-1).fit(X, y)

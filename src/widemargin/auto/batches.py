@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 
 from widemargin.auto.data_file import DataFile
 from widemargin.auto.estimator import AutoSVM
-from widemargin.estimators.wrappers import aligned, plain_estimator
+from widemargin.estimators.base import plain_estimator
 from widemargin.interop.libsvm.data import iter_libsvm
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.text import quoted
@@ -57,7 +57,7 @@ def _libsvm_batches(
             if table_steps(model):  # A table model ignores the columns that training lacked.
                 yield Batch(model, X[:, :width].toarray(), extras)
             else:
-                scorer, X = (model, X) if isinstance(model, AutoSVM) else aligned(plain, X)
+                scorer, X = (model, X) if isinstance(model, AutoSVM) else plain.aligned(X)
                 yield Batch(scorer, X, extras)
 
 

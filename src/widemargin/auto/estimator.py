@@ -15,12 +15,10 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.auto.catalog import MODELS, Parameters, stated_task
-from widemargin.auto.metrics import Metrics
 from widemargin.auto.nested_score import nested_score, outer_folds
-from widemargin.auto.recipe import Fitted, write_recipe
-from widemargin.estimators.base import Estimator, keep_parameters
+from widemargin.auto.recipe import write_recipe
+from widemargin.estimators.base import Estimator
 from widemargin.estimators.parameters import available_if
-from widemargin.estimators.wrappers import aligned
 from widemargin.model.checks import check_numbers, demand
 from widemargin.runtime.compiler import Array
 from widemargin.storage.schema import Stored
@@ -113,7 +111,7 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        keep_parameters(self, locals())
+        self._keep(locals())
 
     def fit(self, X: TableLike | Examples, y: ArrayLike | str | None = None) -> Self:
         """Fit the model. If this fails or is interrupted, the last fit stands.
@@ -127,7 +125,8 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
         categories: dict[str, Kind] = dict.fromkeys(listed(self.categorical), "category")
         choices = Choices(stated_task(self.model, self.task), self.drop, self.keep, categories, self.exact_text)
         examples = gather_examples(X, y, choices)
-        recipe, folds = write_recipe(self.get_params(), examples), outer_folds(examples, self.cv, self.random_state)
+        recipe = write_recipe(dict(vars(self)), examples)
+        folds = outer_folds(examples, self.cv, self.random_state)
         if recipe.clip and examples.task != "novelty":  # A novelty detector is there to find such values.
             examples = without_lone_values(examples)
         with Progress(console=Console(stderr=True), transient=True, disable=not self.verbose) as bar:
@@ -137,13 +136,10 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
                 warnings.warn("There are too few rows to tune on, so the parameters have their defaults.", stacklevel=2)
             bar.update(work, advance=1, description="Cross-validating")
             validation = nested_score(recipe, examples, folds, lambda: bar.advance(work))
-        self._adopt(examples, recipe.model, fitted, validation)
-        return self
 
-    def _adopt(self, examples: Examples, model: str, fitted: Fitted, validation: Metrics) -> None:
-        """Replace all the fitted attributes. Nothing here can fail, so a model is never half replaced."""
+        # Nothing below can fail, so the last fit is never half replaced.
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.task_, self.model_, self.target_name_ = examples.task, model, examples.target_name
+        self.task_, self.model_, self.target_name_ = examples.task, recipe.model, examples.target_name
         self.preprocessor_, self.estimator_, self.best_params_ = fitted
         self.validation_, self.n_features_in_ = validation, len(examples.names) or examples.X.shape[1]
         used = steps.kinds_ if (steps := table_steps(self)) else {}
@@ -157,12 +153,13 @@ class AutoSVM(Stored, BaseEstimator):  # type: ignore[misc]
             self.file_kinds_, self.file_decimal_ = used, examples.origin.decimal
         elif examples.origin:
             self.first_index_ = examples.origin.first_index
+        return self
 
     def _call(self, method: str, X: TableLike) -> Array:
         check_is_fitted(self)
         estimator, X = self.estimator_, self.preprocessor_.transform(X)
         if scipy.sparse.issparse(X):
-            estimator, X = aligned(estimator, X)
+            estimator, X = estimator.aligned(X)
         return np.asarray(getattr(estimator, method)(X))
 
     def predict(self, X: TableLike) -> Array:

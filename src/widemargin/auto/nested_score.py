@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.auto.metrics import Metrics, classification_metrics, regression_metrics
 from widemargin.auto.recipe import Recipe
+from widemargin.runtime.errors import DegenerateModelWarning
 from widemargin.selection.folds import FOLDS, Split, make_folds
 from widemargin.tables.examples import Examples
 
@@ -34,7 +35,9 @@ def nested_score(recipe: Recipe, examples: Examples, folds: list[Split], advance
     predictions = []
     for train, held_out in folds:
         try:
-            preprocessor, estimator, _ = recipe.fit(examples.take(train))
+            # A fold's model is thrown away, and its score already shows if it was of no use.
+            with warnings.catch_warnings(action="ignore", category=DegenerateModelWarning):
+                preprocessor, estimator, _ = recipe.fit(examples.take(train))
         except ValueError as error:
             warnings.warn(f"There is no cross-validated score, as a fold cannot be fitted. {error}", stacklevel=3)
             return {}

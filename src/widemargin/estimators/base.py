@@ -1,10 +1,10 @@
 """What every estimator shares: it holds one fitted model, and its fitted attributes are views of that model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -25,11 +25,6 @@ from widemargin.storage.schema import Stored
 Seed = int | np.random.RandomState | None
 
 
-def keep_parameters(estimator: BaseEstimator, parameters: Mapping[str, object]) -> None:
-    """Store a constructor's `locals()`. scikit-learn wants each class to spell out its own signature."""
-    vars(estimator).update({name: value for name, value in parameters.items() if name != "self"})
-
-
 def drawn_seed(estimator: BaseEstimator) -> int | None:
     state = getattr(estimator, "random_state", None)
     return None if state is None else int(check_random_state(state).randint(2**31))
@@ -37,7 +32,7 @@ def drawn_seed(estimator: BaseEstimator) -> int | None:
 
 @contextmanager
 def restoring(estimator: BaseEstimator) -> Iterator[None]:
-    """If a fit fails or is interrupted, the last one stands."""
+    """Put the estimator's attributes back if the block fails or is interrupted, so that its last fit remains."""
     before = dict(vars(estimator))
     try:
         yield
@@ -59,7 +54,8 @@ def read_only(matrix: Matrix) -> Matrix:
 class View:
     """A fitted attribute that shows a part of the model. Assigning to it gives the estimator a changed model.
 
-    Prediction keeps prepared copies of some arrays, which a change in place would miss. Those views are not `live`.
+    Prediction keeps prepared copies of some arrays, which a change in place would miss. So those views are read-only,
+    which `live=False` asks for.
     """
 
     def __init__(self, path: str, live: bool = True) -> None:
@@ -75,13 +71,13 @@ class View:
         if scipy.sparse.issparse(value):
             value = canonical(value).astype(np.float64)
         elif isinstance(old := self._get(estimator.fitted()), np.ndarray) or scipy.sparse.issparse(old):
-            value = np.array(
-                value, np.float64 if old.dtype.kind == "f" and self._path[-1] != "classes" else None, ndmin=1
-            )
+            dtype = np.float64 if old.dtype.kind == "f" and self._path[-1] != "classes" else None
+            value = np.full(old.shape, value, dtype) if np.isscalar(value) else np.array(value, dtype, ndmin=old.ndim)
         estimator.fitted_model_ = _replaced(estimator.fitted(), self._path, value)
 
 
 def _replaced(record: Any, path: list[str], value: object) -> Any:
+    """A copy of nested dataclasses, with a new value for the field at the end of the path."""
     return replace(record, **{path[0]: _replaced(getattr(record, path[0]), path[1:], value) if path[1:] else value})
 
 
@@ -102,12 +98,13 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
 
     fitted_model_: Model
     _model_type: type[Model]
-    _keep = keep_parameters
 
     intercept_ = View("intercepts")
     margin_ = View("margins")
     duality_gap_ = View("certificate.gap")
     stop_reason_ = View("certificate.stop")
+    _steps = View("certificate.steps")
+    n_iter_: Any = property(lambda self: int(self._steps.max()), _steps.__set__)
 
     def fitted(self) -> Model:
         """`fitted_model_`, or scikit-learn's NotFittedError."""
@@ -123,6 +120,11 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
             other.n_features_in_ = model.features
         return other
 
+    def aligned(self, X: Matrix) -> tuple[Self, Matrix]:
+        """For CSR rows of any width: an estimator and rows that score as if both were padded with zeros to match."""
+        model, X = self.fitted().aligned(X)
+        return self.with_model(model), X
+
     def note_source(self, first_index: int, validation: dict[str, float], best_params: dict[str, float]) -> Self:
         """Remember how a LIBSVM training file numbered its features, the held-out score, and what was tuned."""
         self.first_index_, self.validation_, self.best_params_ = first_index, validation, best_params
@@ -133,7 +135,7 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _scores(self, X: Matrix, finish: Finish) -> Array:
-        """`finish` of the float64 scores, which come to it as (problems, rows)."""
+        """Compute the float64 scores, shaped (problems, rows), and return what `finish` makes of them."""
         model, X, job = self._inputs(X)
         with job:
             return model.expansion.scores(X, job, finish)
@@ -148,3 +150,8 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fitted_model_" in vars(self)
+
+
+def plain_estimator(model: BaseEstimator) -> Estimator:
+    """The estimator inside an `AutoSVM` or a search, or else the model itself."""
+    return cast(Estimator, getattr(model, "estimator_", getattr(model, "best_estimator_", model)))

@@ -17,7 +17,6 @@ from widemargin.estimators.parameters import check_parameters
 from widemargin.kernels.kernel import ON_HISTOGRAMS
 from widemargin.kernels.packing import Matrix
 from widemargin.model.kernel_model import KernelModel
-from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job, Stop
 from widemargin.training.fit_kernel import fit_kernel_model
 from widemargin.training.formulations import Formulation
@@ -117,11 +116,6 @@ class KernelMachine(Estimator):
         if (normals := self.fitted().normals) is None:
             raise AttributeError("coef_ is only available when using a linear kernel")
         return read_only(normals)
-
-    @property
-    def n_iter_(self) -> Array | int:
-        model = self.fitted()
-        return model.certificate.steps if model.decision else int(model.certificate.steps.max())
 
     @property
     def fit_status_(self) -> int:

@@ -95,10 +95,6 @@ class LinearMachine(Estimator):
     def _inputs(self, X: Matrix) -> tuple[LinearModel, Matrix, Job]:
         return self.fitted(), checked_matrix(self, X, reset=False), Job(self.n_jobs)
 
-    @property
-    def n_iter_(self) -> int:
-        return int(self.fitted().certificate.steps.max())
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -207,7 +203,7 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
 
     @coef_.setter
     def coef_(self, w: ArrayLike) -> None:
-        self._normals = np.atleast_2d(w)
+        self._normals = w
 
     def _train(
         self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job

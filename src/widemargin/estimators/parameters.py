@@ -13,9 +13,9 @@ from sklearn.utils import metaestimators
 
 from widemargin.kernels.kernel import NAMES
 from widemargin.runtime.compiler import Function
-from widemargin.storage.schema import default_parameters
+from widemargin.storage.schema import Stored
 
-Class = TypeVar("Class", bound=type)
+Class = TypeVar("Class", bound=type[Stored])
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -31,7 +31,7 @@ class Rule:
         return Rule(f"{self.kind} or {other.kind}", lambda value: self.accepts(value) or other.accepts(value))
 
 
-def number(kind: str, test: Callable[[Any], bool], base: Any = Real) -> Rule:
+def number(kind: str, test: Callable[[Any], bool], base: type = Real) -> Rule:
     return Rule(kind, lambda value: isinstance(value, base) and test(value))
 
 
@@ -134,26 +134,24 @@ def available_if(check: Callable[[Any], Any]) -> Callable[[Function], Function]:
 
 
 def _rules(owner: type) -> dict[str, tuple[Rule, str]]:
-    """A class may have `_own_parameters`, where a name means something else to it."""
+    """The rule and description of each parameter. Those in a class's `_own_parameters` replace the usual ones."""
     return PARAMETERS | getattr(owner, "_own_parameters", {})
 
 
-def check_parameters(estimator: object, only: Collection[str] = ()) -> None:
+def check_parameters(estimator: Stored, only: Collection[str] = ()) -> None:
     rules = _rules(type(estimator))
-    for name, default in default_parameters(estimator.__class__).items():
+    for name, default in estimator._defaults.items():
         value = getattr(estimator, name, default)
-        is_due = value is not default and name in rules and (not only or name in only)
-        if is_due and not (rule := rules[name][0]).accepts(value):
-            owner = type(estimator).__name__
+        if value is not default and (not only or name in only) and not (rule := rules[name][0]).accepts(value):
             raise InvalidParameterError(
-                f"The {name!r} parameter of {owner} must be {rule.kind}. Got {value!r} instead."
+                f"The {name!r} parameter of {type(estimator).__name__} must be {rule.kind}. Got {value!r} instead."
             )
 
 
 def documented(owner: Class) -> Class:
     """Put the Parameters section, and the attributes that the base classes list, in a class's docstring."""
     lines = ["Parameters", "----------"]
-    for name, default in default_parameters(owner).items():
+    for name, default in owner._defaults.items():
         rule, text = _rules(owner)[name]
         lines += [f"{name} : {rule.kind}, default={default!r}", textwrap.indent(textwrap.fill(text, 100), "    ")]
     summary, heading = inspect.cleandoc(owner.__doc__ or ""), "\n\nAttributes\n----------\n"

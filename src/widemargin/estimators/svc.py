@@ -4,7 +4,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from widemargin.estimators.base import Seed
+from widemargin.estimators.base import Seed, View
 from widemargin.estimators.classifier import Classifier, ClassWeight
 from widemargin.estimators.kernel import KernelChoice, KernelMachine
 from widemargin.estimators.parameters import documented
@@ -23,6 +23,8 @@ class KernelClassifier(Classifier, KernelMachine):
     probA_, probB_ : ndarray of shape (n_problems,)
         With `probability=True`, the sigmoids 1 / (1 + exp(A f + B)), signed as in LIBSVM.
     """
+
+    n_iter_ = View("certificate.steps")
 
     @property
     def probA_(self) -> Array:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from widemargin.estimators.wrappers import plain_estimator
+from widemargin.estimators.base import plain_estimator
 from widemargin.interop.libsvm.model import write_libsvm_model
 from widemargin.storage.atomic import StrPath, replacing
 from widemargin.tables.preprocessing import table_steps

@@ -1,5 +1,6 @@
 """Support vector machines against LDA and logistic regression, on the same nested folds."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from functools import partial
 from numbers import Integral
@@ -19,6 +20,7 @@ from widemargin.report.contenders import NAMES, Contenders
 from widemargin.report.results import Results, Trial
 from widemargin.report.roc import true_positive_rates
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.errors import DegenerateModelWarning
 from widemargin.runtime.memory import require
 from widemargin.runtime.text import quoted
 from widemargin.selection.folds import make_folds, possible_folds, sample_rows
@@ -124,7 +126,8 @@ def compare(
         fitted = clone(overall).fit(frame[train])
         training, held_out = ((fitted.transform(frame[rows]), labels[rows]) for rows in (train, test))
         inner = make_folds(labels[train], True, 5 if small else 3, random_state)
-        models = {name: contenders.fit(name, *training, inner) for name in NAMES}
+        with warnings.catch_warnings(action="ignore", category=DegenerateModelWarning):  # The scores will show it.
+            models = {name: contenders.fit(name, *training, inner) for name in NAMES}
         for name, model in models.items():
             result.trials[name].append(_trial(contenders, model, training, held_out))
         if len(first_repeat) < folds:

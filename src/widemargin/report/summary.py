@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from widemargin.auto.catalog import usable_parameters
 from widemargin.auto.metrics import Metrics
-from widemargin.estimators.wrappers import plain_estimator
+from widemargin.estimators.base import plain_estimator
 from widemargin.runtime.text import printable
 from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, table_steps
 from widemargin.tables.targets import class_names

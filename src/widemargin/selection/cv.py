@@ -12,7 +12,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends.dask.cluster import cluster_of
-from widemargin.estimators.base import keep_parameters
 from widemargin.estimators.classifier import ClassWeight
 from widemargin.estimators.kernel import KernelChoice, KernelMachine
 from widemargin.estimators.parameters import InvalidParameterError, available_if, check_parameters, documented
@@ -26,7 +25,7 @@ from widemargin.runtime.job import Job
 from widemargin.selection.judges import Scorer
 from widemargin.selection.ranges import Grids
 from widemargin.selection.tuning import Tuning, cell_parameters, tune
-from widemargin.storage.schema import Stored, default_parameters
+from widemargin.storage.schema import Stored
 
 Grid = Sequence[float] | Array | None
 
@@ -50,7 +49,6 @@ class SearchedMachine(Stored, BaseEstimator):  # type: ignore[misc]
     """
 
     _plain: type[KernelMachine]
-    _keep = keep_parameters
 
     def fit(
         self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
@@ -59,8 +57,8 @@ class SearchedMachine(Stored, BaseEstimator):  # type: ignore[misc]
         check_parameters(self)
         if self.gammas is not None and self.kernel not in WITH_GAMMA:
             raise InvalidParameterError(f"gammas were given, but the {self.kernel!r} kernel has no gamma.")
-        plain = default_parameters(self._plain).keys()
-        shared = (plain & self.get_params(deep=False).keys()) - {"max_time", "verbose"}  # Those two are the search's.
+        plain = self._plain._defaults.keys()
+        shared = (plain & self._defaults.keys()) - {"max_time", "verbose"}  # Those two are the search's.
         estimator = self._plain(**{name: getattr(self, name) for name in shared})
         names = plain & ({"C", "epsilon", "gamma"} if self.kernel in WITH_GAMMA else {"C", "epsilon"})
         grids = {name: getattr(self, f"{name}s") for name in names}

@@ -25,7 +25,7 @@ def from_version_1(node: dict[str, Fields]) -> Any:
     }
     if "intercept_" in old:
         old["fitted_model_"] = _kernel_model(old) if "_kernel" in old else _linear_model(old)
-    parameters = {key: old.pop(key) for key in default_parameters(class_named(name)) if key in old}
+    parameters = {key: old.pop(key) for key in class_named(name)._defaults if key in old}
     fields = {key: old.pop(attribute) for key, attribute in keys_of(name).items() if attribute in old}
     extras = {key: item for key, item in old.items() if key not in _NOW_DERIVED and not key.startswith("_")}
     return {name: {"parameters": parameters, "extras": extras, **fields}}

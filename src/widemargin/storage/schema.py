@@ -63,11 +63,6 @@ def class_named(name: str) -> Any:
 
 
 def default_parameters(owner: type) -> Fields:
-    return _default_parameters(owner)
-
-
-@cache
-def _default_parameters(owner: type) -> Fields:
     return {name: parameter.default for name, parameter in inspect.signature(owner).parameters.items()}
 
 
@@ -82,7 +77,7 @@ def fields_of(record: object) -> Fields:
         values = {key: getattr(record, attribute) for key, attribute in keys_of(type(record).__name__).items()}
         return {key: value for key, value in values.items() if value is not None}
     rest, keys = dict(vars(record)), record._keys
-    fields: Fields = {"parameters": {name: rest.pop(name) for name in default_parameters(type(record)) if name in rest}}
+    fields: Fields = {"parameters": {name: rest.pop(name) for name in record._defaults if name in rest}}
     fields |= {key: rest.pop(attribute) for key, attribute in keys.items() if attribute in rest}
     return fields | ({"extras": rest} if rest else {})
 
@@ -132,11 +127,16 @@ class Stored:
     """A base for the classes in ESTIMATORS, which makes them pickle by the schema and under their public names."""
 
     _keys: Mapping[str, str] = {}
+    _defaults: Mapping[str, object] = {}  # The public class's parameters. A user's subclass may list other ones.
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if cls.__name__ in ESTIMATORS and cls.__module__.startswith("widemargin."):
-            cls.__module__, cls._keys = "widemargin", keys_of(cls.__name__)
+            cls.__module__, cls._keys, cls._defaults = "widemargin", keys_of(cls.__name__), default_parameters(cls)
+
+    def _keep(self, parameters: Mapping[str, object]) -> None:
+        """Store a constructor's `locals()`. scikit-learn wants each class to spell out its own signature."""
+        vars(self).update({name: value for name, value in parameters.items() if name != "self"})
 
     def _check_loaded(self) -> None:
         """Raise ValueError unless the parts that came from a file fit together."""
@@ -145,7 +145,7 @@ class Stored:
         return {"version": VERSION, **_plain_fields(self)}
 
     def __setstate__(self, state: Fields) -> None:
-        fields, defaults = dict(state), default_parameters(type(self))
+        fields, defaults = dict(state), dict(self._defaults)
         if (version := fields.pop("version", 1)) != VERSION:
             raise ValueError(
                 f"This pickle has format version {version}, and this release reads {VERSION}. Unpickle it with the "

@@ -231,3 +231,8 @@ def test_a_refusal_leaves_the_output_whole(ours, arguments, message):
     Path("out").write_text("old")
     assert message in ours(*arguments.split(), fails=True).err
     assert Path("out").read_text() == "old"
+
+
+def test_a_warning_names_the_label_in_the_file(ours):
+    write_libsvm("train", np.random.default_rng(0).normal(size=(60, 2)), np.where(np.arange(60) % 6, 7, -2))
+    assert "predicts 7 for every row" in ours("train", "-q", "-c", 1e-6, "train").err

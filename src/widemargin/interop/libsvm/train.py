@@ -69,7 +69,7 @@ def train(data: StrPath, model: StrPath, settings: Settings, say: Say | None) ->
         if say:
             say(f"{LAPLACE} {scale:g}")
     write_record(record, model)
-    if ((record.label != np.rint(record.label)) | (np.abs(record.label + 0.5) > 2**31)).any():
+    if not _are_integers(record.label):
         warnings.warn("LIBSVM's own programs cannot read this model: its labels are not 32-bit integers", stacklevel=2)
 
 
@@ -82,6 +82,10 @@ def cross_validate(data: StrPath, folds: int, settings: Settings, say: Say | Non
     tally.add(_held_out(X, y, folds, settings, say), y)
     lines = tally.regression_lines() if settings.svm_type in REGRESSORS else [f"Accuracy = {tally.accuracy}"]
     return "\n".join(f"Cross Validation {line}" for line in lines)
+
+
+def _are_integers(labels: Array) -> bool:
+    return bool(((labels == np.rint(labels)) & (np.abs(labels + 0.5) <= 2**31)).all())
 
 
 def _read(data: StrPath, settings: Settings) -> tuple[Matrix, Array, Settings]:
@@ -105,20 +109,24 @@ def _read(data: StrPath, settings: Settings) -> tuple[Matrix, Array, Settings]:
 
 def _fit(X: Matrix, y: Array, settings: Settings, say: Say | None) -> Record:
     model, labels, order = settings.estimator(), np.empty(0), np.empty(0, np.intp)
+    targets = y
     if settings.svm_type in CLASSIFIERS:
         labels, y, order = listed_classes(y)
         if labels.size == 1:
             return _one_label(labels, settings)
+        # With the file's own labels, the estimator's messages can name them. It would take fractions for a quantity.
+        names = labels.astype(np.int64) if _are_integers(labels) else np.arange(labels.size)
+        targets = names[y]
         if settings.weights:
             factors = (math.prod(factor for label, factor in settings.weights if label == own) for own in labels)
-            model.set_params(class_weight=dict(enumerate(factors)))
+            model.set_params(class_weight=dict(zip(names.tolist(), factors, strict=True)))
     if settings.kernel_type == "precomputed":
         require(20 * y.size**2, f"A kernel matrix of {y.size:,} rows")
         rows = X[:, X[:, [0]].toarray()[:, 0].astype(np.intp)].toarray()
     else:
         used, places = distinct(X.indices)
         rows = with_columns(X, places, max(1, used.size))
-    record = record_of(model.fit(rows, y), order)
+    record = record_of(model.fit(rows, targets), order)
     if say:
         say("\n".join(summary(model, record, rows, y, order)))
     if settings.probability and settings.svm_type == "one_class":

@@ -12,7 +12,7 @@ from onnx import ModelProto, TensorProto, helper
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.estimators.wrappers import plain_estimator
+from widemargin.estimators.base import plain_estimator
 from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, check_size
 from widemargin.kernels.packing import Matrix
 from widemargin.model.base import Model
