@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
+import sklearn.svm
 from oracle import blobs, coefficients, exact_model, kernel_of, naive_kernel, primal_objective, widest_difference
 from paths import lower_thresholds
 from sklearn.exceptions import ConvergenceWarning
@@ -75,7 +76,7 @@ def losses(seed, monkeypatch):
     return held_out_loss(name, scores, y[n:]), held_out_loss(name, expected, y[n:]), model.stop_reason_ == "converged"
 
 
-PARALLEL = (349, 448, 712, 713, 723, 1254, 1375, 1714)  # Several wild rows that are parallel to within rounding.
+PARALLEL = (349, 448, 712, 713, 723, 1254, 1375, 1714, 5910)  # Several wild rows that are parallel to within rounding.
 
 
 @pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("WIDEMARGIN_CASES", 120))), *PARALLEL}))
@@ -112,6 +113,15 @@ def test_a_wild_cell_leaves_the_nu_models_as_they_were(kernel, code, rows):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         assert np.mean(wm.OneClassSVM(kernel=kernel).fit_predict(X) < 0) == pytest.approx(0.5, abs=0.02)
         assert wm.NuSVC(kernel=kernel).fit(X, y > 0).score(X, y > 0) > 0.93
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR"])
+def test_a_wild_cell_does_not_end_a_sigmoid_fit(name):
+    X, y = line(400)
+    X[[0, 7], 3], y = 1e10, y if name == "SVR" else y > 0
+    with warnings.catch_warnings(action="ignore"):
+        models = [getattr(library, name)(kernel="sigmoid", gamma=0.02).fit(X, y) for library in (wm, sklearn.svm)]
+    assert models[0].score(X, y) == pytest.approx(models[1].score(X, y), rel=0.01)
 
 
 @pytest.mark.parametrize("size", [1e5, 1e8])

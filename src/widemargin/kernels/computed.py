@@ -14,7 +14,7 @@ from widemargin.kernels.layout import PIECE, Layout, Rows
 from widemargin.kernels.locality import Locality, negligible
 from widemargin.kernels.packing import FloatType, Matrix, empty_block, mirror
 from widemargin.kernels.stored import CachedGram
-from widemargin.kernels.tiles import BOX, EXPANDED_SQUARE, POWER, Formula, Packed, Weights, sweep
+from widemargin.kernels.tiles import BOX, DECAY, EXPANDED_SQUARE, Formula, Packed, Weights, sweep
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
@@ -99,7 +99,7 @@ class TiledGram(Gram):
             self.block_discount = 8
         elif space.pairing is None:
             self.mirrors = self.cost >= thresholds.COSTLY_ENTRY
-        if space.formula.outer == POWER:
+        if space.formula.outer != DECAY:
             self.lengths = space.multiplicative if space.pairing is None else np.sqrt(space.additive)
 
     def with_gamma(self, gamma: float) -> "TiledGram":

@@ -45,7 +45,7 @@ class Gram(ABC):
     """Whether several threads may use it at once."""
 
     lengths: Array | None = None
-    """Each row's length in feature space, to within a common factor. None if the kernel's values are bounded."""
+    """Each row's length in feature space, to within a common factor. None for a kernel of distances."""
 
     # Entries and products
 

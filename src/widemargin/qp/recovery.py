@@ -109,8 +109,10 @@ class Recovery:
     def _count_setbacks(self, violation: float) -> int:
         """How many descents in a row have neither halved the violation nor raised the objective by much."""
         point, self._setbacks = self._point, self._setbacks + 1
-        has_gained = point.gain_since(*self._before) > 1e-7 * abs(point.objective(without_wild_targets=True))
-        if violation < self._least_violation / 2 or (has_gained and not self._stalls.second_order.is_whole):
+        # After a second-order round on every variable, a gain is rounding, unless wild rows kept that round short.
+        least_gain = 1e-7 if not self._stalls.second_order.is_whole else 1e-3 if point.wild else math.inf
+        has_gained = point.gain_since(*self._before) > least_gain * abs(point.objective(without_wild_targets=True))
+        if violation < self._least_violation / 2 or has_gained:
             self._setbacks = 0
         self._least_violation = min(self._least_violation, violation)
         self._keep_if_best()
