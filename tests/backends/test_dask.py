@@ -18,6 +18,7 @@ from widemargin.backends.dask import trainer as on_workers
 from widemargin.backends.dask.gram import ShardedGram
 from widemargin.backends.dask.shards import Shards
 from widemargin.cli.main import main
+from widemargin.runtime import thresholds
 from widemargin.training.trainer import Trainer
 
 distributed = pytest.importorskip("distributed")
@@ -142,7 +143,7 @@ def test_a_client_alone_moves_nothing(client, monkeypatch):
 def test_one_large_problem_in_memory_is_split_by_rows(client, monkeypatch):
     X, y = data()
     X, asked, ask = scipy.sparse.csr_array(X * (X > 1)), [], Shards.ask
-    monkeypatch.setattr(on_workers, "WORTH_SPLITTING", 1000)
+    monkeypatch.setattr(thresholds, "SPLIT_ROWS", 1000)
     monkeypatch.setattr(Shards, "ask", lambda *arguments: asked.append(1) or ask(*arguments))
     with on_cluster(client):
         model = SVC(tol=1e-5).fit(X, y)

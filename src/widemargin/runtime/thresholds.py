@@ -112,4 +112,6 @@ SCORES_AT_ONCE = 2**22
 
 # Clusters and GPUs
 
+SPLIT_ROWS = 20_000  # With fewer rows, a product takes less time than a round trip to the workers.
+BATCHES_PER_THREAD = 4  # More batches would even the workers' load further, but each lays the rows out again.
 DEVICE_CACHED_FEATURES = 64  # With fewer, a GPU computes an entry again about as fast as it reads one.

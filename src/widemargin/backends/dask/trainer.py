@@ -13,6 +13,7 @@ from widemargin.backends.dask.cluster import ClusterError, result_of, withdraw, 
 from widemargin.backends.dask.gram import ShardedGram
 from widemargin.backends.dask.shards import Shards
 from widemargin.kernels.kernel import Kernel
+from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.training.budget import BudgetTooSmallError
 from widemargin.training.calibration import ScoreRows
@@ -20,9 +21,7 @@ from widemargin.training.formulations import Formulation, Task
 from widemargin.training.machine import Machine
 from widemargin.training.trainer import Earlier, Result, Trainer, Work, make_gram
 
-WORTH_SPLITTING = 20_000  # rows: with fewer, a product takes less time than a round trip
-BATCHES_PER_THREAD = 4  # more would even the load further, but each lays the rows out again
-MOST_RESENDS = 3  # of the data, for one list of batches, so that a batch that kills its worker cannot repeat for ever
+MOST_RESENDS = 3  # A batch that kills every worker it meets must not be sent again for ever.
 
 
 @dataclass
@@ -58,7 +57,7 @@ class SharedData:
                 raise
         finally:
             withdraw(futures, self.client)
-        worker_threads(self.client)  # raises if no worker is left to send to
+        worker_threads(self.client)  # This raises if no worker is left to send to.
         del self.sent
         yield from self.results(batches[done:], resends - 1)
 
@@ -70,7 +69,7 @@ def _run_batch(
     deadline: float,
     data: tuple[Any, Array, bool],
 ) -> list[Any]:
-    """On one of a worker's threads. The deadline is by the wall clock, since a batch may wait for its turn."""
+    """Run on one of a worker's threads. The deadline is by the wall clock, since a batch may wait for its turn."""
     with worker_job(1, cache_size, deadline - time.time()) as job:
         trainer = cache(lambda kernel: Trainer(make_gram(kernel, *data, job), job, *limits))
         return [work(trainer(kernel)) for kernel, work in works]
@@ -87,7 +86,7 @@ def _train_one(
 
 @dataclass(frozen=True)
 class ClusterTrainer(Trainer):
-    """For data that the client holds. A worker that is lost costs only its unfinished problems, which others redo."""
+    """Trains on data that the client holds. If a worker is lost, the others redo its unfinished problems."""
 
     data: SharedData = field(kw_only=True)
 
@@ -99,7 +98,7 @@ class ClusterTrainer(Trainer):
         calibrate: ScoreRows | None = None,
     ) -> list[Machine]:
         space, client = self.gram.portable_space(), self.data.client
-        large = min((task.rows.size for task in tasks), default=0) >= WORTH_SPLITTING
+        large = min((task.rows.size for task in tasks), default=0) >= thresholds.SPLIT_ROWS
         if large and space and (len(tasks) == 1 or 2 * len(tasks) <= len(worker_threads(client))):
             split = ShardedGram(space, Shards(self.data.X, client, self.job), self.job)
             return Trainer(split, self.job, *self._limits).train(formulation, tasks, earlier, calibrate)
@@ -119,7 +118,7 @@ class ClusterTrainer(Trainer):
             (space.kernel if (space := trainer.gram.portable_space()) else self.data.kernel, work)
             for trainer, work in works
         ]
-        count = min(len(works), BATCHES_PER_THREAD * sum(threads))
+        count = min(len(works), thresholds.BATCHES_PER_THREAD * sum(threads))
         settings = (self._limits, self.job.cache_size, time.time() + self.job.time_left())
         batches = [partial(_run_batch, named[first::count], *settings) for first in range(count)]
         results: list[Any] = [None] * len(works)
