@@ -122,7 +122,7 @@ class Newton:
         self._update_duals()
         while True:
             is_slow = self.steps >= (thresholds.SLOW_STEPS if share < 1 else thresholds.STUCK_STEPS)
-            if is_slow and self.lagrangian.damp_wild_rows(self.steps):
+            if (is_slow or progress.idle > 1) and self.lagrangian.damp_wild_rows(self.steps):
                 self._dual_w[:], self._summed_duals[:], decrement, moved = 0, 0, math.inf, True
                 self._update_duals()
             _, usual, smoothing_gap, gap = estimate = self._estimate()
