@@ -5,7 +5,7 @@ spent, Σ ξ / |w|, falls: a root search over C finds where it meets the budget.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,7 @@ class _Path:
         self._magnitude = solver.gram.magnitude(task.rows)
         self._points: dict[float, _Point] = {}
         self._fit: Fit | None = None
+        self._steps = 0
 
     def fit(self, log_C: float) -> Fit:
         if self._fit is None or log_C != self._log_C:
@@ -69,7 +70,9 @@ class _Path:
             self._solver = self._solver.branch(margin.problem(self._task, self._solver.gram), factor)
             self._fit, self._log_C = None, log_C  # This frees the last solver before the next one runs.
             self._fit = margin.fit(self._task, self._solver, self._tolerance)
-        return self._fit
+        # The last C may need no step at all, so the steps reported are the most that any C took.
+        self._steps = max(self._steps, self._fit.solution.steps)
+        return replace(self._fit, solution=replace(self._fit.solution, steps=self._steps))
 
     def point(self, log_C: float) -> _Point:
         if log_C not in self._points:
