@@ -1,72 +1,24 @@
 """Support vector machines that fit fast and prove their answer optimal."""
 
+import re
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from widemargin import plot as plot
-    from widemargin.auto.estimator import AutoSVM as AutoSVM
-    from widemargin.backends.dask.cluster import ClusterError as ClusterError
-    from widemargin.backends.dask.cluster import on_cluster as on_cluster
-    from widemargin.estimators.linear import LinearSVC as LinearSVC
-    from widemargin.estimators.linear import LinearSVR as LinearSVR
-    from widemargin.estimators.novelty import OneClassSVM as OneClassSVM
-    from widemargin.estimators.svc import SVC as SVC
-    from widemargin.estimators.svc import MaxMarginClassifier as MaxMarginClassifier
-    from widemargin.estimators.svc import NuSVC as NuSVC
-    from widemargin.estimators.svr import SVR as SVR
-    from widemargin.estimators.svr import NuSVR as NuSVR
-    from widemargin.interop.export import export as export
-    from widemargin.interop.libsvm.model import read_libsvm_model as read_libsvm_model
-    from widemargin.interop.libsvm.model import write_libsvm_model as write_libsvm_model
-    from widemargin.report.comparison import compare as compare
-    from widemargin.runtime.errors import DegenerateModelWarning as DegenerateModelWarning
-    from widemargin.runtime.errors import FileFormatError as FileFormatError
-    from widemargin.runtime.errors import IndefiniteKernelWarning as IndefiniteKernelWarning
-    from widemargin.runtime.errors import NotSeparableError as NotSeparableError
-    from widemargin.runtime.errors import PrecisionError as PrecisionError
-    from widemargin.selection.cv import SVCCV as SVCCV
-    from widemargin.selection.cv import SVRCV as SVRCV
-    from widemargin.selection.path import regularization_path as regularization_path
-    from widemargin.storage.model_file import load as load
-    from widemargin.storage.model_file import save as save
-    from widemargin.tables.preprocessing import TablePreprocessor as TablePreprocessor
+from pathlib import Path
 
 __version__ = "0.1.0"
 
-# Each name is imported when first used, so that the command line starts without NumPy, Numba or scikit-learn.
-_HOMES = {
-    "auto.estimator": ("AutoSVM",),
-    "tables.preprocessing": ("TablePreprocessor",),
-    "interop.export": ("export",),
-    "selection.cv": ("SVCCV", "SVRCV"),
-    "selection.path": ("regularization_path",),
-    "estimators.linear": ("LinearSVC", "LinearSVR"),
-    "estimators.novelty": ("OneClassSVM",),
-    "estimators.svc": ("SVC", "NuSVC", "MaxMarginClassifier"),
-    "estimators.svr": ("SVR", "NuSVR"),
-    "interop.libsvm.model": ("read_libsvm_model", "write_libsvm_model"),
-    "storage.model_file": ("save", "load"),
-    "report.comparison": ("compare",),
-    "backends.dask.cluster": ("ClusterError", "on_cluster"),
-    "runtime.errors": (
-        "DegenerateModelWarning",
-        "PrecisionError",
-        "FileFormatError",
-        "IndefiniteKernelWarning",
-        "NotSeparableError",
-    ),
-}
-__all__ = [name for names in _HOMES.values() for name in names]
+# The stub beside this file lists the public names. Each is imported when it is first used, so that the command line
+# starts without NumPy, Numba or scikit-learn.
+_STUB = Path(__file__).with_suffix(".pyi").read_text()
+_HOMES = {name: module for module, name in re.findall(r"from (widemargin\.\S+) import (\w+)", _STUB)}
+__all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "plot":
         return import_module("widemargin.plot")
-    for home, names in _HOMES.items():
-        if name in names:
-            return globals().setdefault(name, getattr(import_module(f"widemargin.{home}"), name))
-    raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 
 import widemargin
 from widemargin import SVC, AutoSVM, TablePreprocessor
-from widemargin.auto import nested_score, recipe, tuning
+from widemargin.auto import nested_score, recipe
+from widemargin.auto.recipe import fit_tuned
 
 TRAIN, TEST = customers().drop("spent"), customers(seed=1).drop("spent")
 
@@ -48,7 +49,7 @@ def test_no_search_sees_the_rows_that_score_it(monkeypatch):
     def spy(estimator, free, X, y, *rest):
         assert free and abs(X.mean()) < 1e-12  # and the scaling saw just these rows too
         searched.append(set(y))
-        return tuning.fit_tuned(estimator, free, X, y, *rest)
+        return fit_tuned(estimator, free, X, y, *rest)
 
     monkeypatch.setattr(recipe, "fit_tuned", spy)
     X, y = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) / 7
@@ -57,7 +58,7 @@ def test_no_search_sees_the_rows_that_score_it(monkeypatch):
 
 
 def test_a_large_table_is_searched_on_a_sample_and_scored_on_enough_folds(monkeypatch):
-    monkeypatch.setattr(tuning, "MOST_SEARCH_ROWS", 40)
+    monkeypatch.setattr(recipe, "MOST_SEARCH_ROWS", 40)
     monkeypatch.setattr(nested_score, "ENOUGH_HELD_OUT", 20)
     model = AutoSVM(kernel="linear").fit(TRAIN, "bought")
     assert (model.validation_["folds"], model.validation_["rows"], model.estimator_.shape_fit_[0]) == (2, 32, 80)

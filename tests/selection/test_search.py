@@ -207,3 +207,13 @@ def test_a_cell_with_no_model_is_passed_over_unless_all_are():
         assert tune(wm.NuSVC(), {"nu": [0.6, 0.9]}, X, y == 0, job, cv=3).estimator.nu == 0.6
         with pytest.raises(ValueError, match="nu is infeasible"):
             tune(wm.NuSVC(), {"nu": [0.9]}, X, y == 0, job, cv=3)
+
+
+@pytest.mark.filterwarnings("ignore::widemargin.DegenerateModelWarning")
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_r2_is_that_of_scikit_learn_with_weights_and_a_constant_fold(offset):
+    X, weights = np.random.default_rng(0).normal(size=(60, 2)), 1.0 + np.arange(60) % 3
+    y = offset + np.c_[np.sin(X[:, 0]), np.where(np.arange(60) < 20, 0.5, X[:, 1])]
+    by_name = wm.SVRCV([1], [1], [0.1], cv=3, scoring="r2").fit(X, y, weights)
+    by_scorer = wm.SVRCV([1], [1], [0.1], cv=3, scoring=get_scorer("r2")).fit(X, y, weights)
+    assert by_name.best_score_ == pytest.approx(by_scorer.best_score_, abs=1e-6)

@@ -68,24 +68,20 @@ def _table_batches(
     steps, named = table_steps(model), hasattr(model, "feature_names_in_")
     kinds: dict[str, Kind] = {}
     if named:
-        kinds = (
-            getattr(model, "file_kinds_", steps.kinds_) if steps else dict.fromkeys(model.feature_names_in_, "number")
-        )
+        usual = steps.kinds_ if steps else dict.fromkeys(model.feature_names_in_, "number")
+        kinds = getattr(model, "file_kinds_", usual)
     usual_decimal, done = getattr(model, "file_decimal_", None), 0
     for table in iter_table(path, {**extras, **kinds}, others=not named, options=options, usual_decimal=usual_decimal):
         X = table.frame.select(pl.selectors.by_name(list(kinds))) if named else table.frame.drop(extras)
         if not named and X.width != model.n_features_in_:
-            cause = (
-                f"the model knows no column names and takes {model.n_features_in_} features, but there are {X.width}"
-            )
-            raise refusal(path, f"{cause}; name any others with --copy or --target")
+            cause = f"the model knows no column names and takes {model.n_features_in_} features"
+            raise refusal(path, f"{cause}, but there are {X.width}; name any others with --copy or --target")
         if steps is None:
             _check_numbers(X, path, done)
         elif not named:
             X.columns = list(steps.feature_names_in_)
-        yield Batch(
-            model, X if named or steps else X.to_numpy(), table.frame.select(pl.selectors.by_name(list(extras)))
-        )
+        others = table.frame.select(pl.selectors.by_name(list(extras)))
+        yield Batch(model, X if named or steps else X.to_numpy(), others)
         done += X.height
 
 

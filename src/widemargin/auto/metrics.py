@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.metrics import roc_curve
 
 from widemargin.runtime.compiler import Array
 from widemargin.tables.clipping import clipped
 
 Metrics = dict[str, Any]  # Numbers and lists by name, ready for JSON. An undefined figure is None.
 
+RATES = np.linspace(0, 1, 501)
 
-def contests(labels: Array, scores: Array) -> list[tuple[Array, Array]]:
+
+def _contests(labels: Array, scores: Array) -> list[tuple[Array, Array]]:
     """For each class against the rest: which rows belong to it, and its scores. Two classes make only one contest."""
     classes = [1] if scores.shape[1] == 2 and labels.max() < 2 else range(scores.shape[1])
     return [(own, scores[:, index]) for index in classes if 0 < (own := labels == index).sum() < labels.size]
@@ -24,9 +27,15 @@ def auc(labels: Array, scores: Array) -> float:
 
     This is the Mann-Whitney form. A search asks for it thousands of times, and scikit-learn's checks would cost more.
     """
-    pairs = contests(labels, scores)
+    pairs = _contests(labels, scores)
     areas = [(rankdata(column)[own].mean() - (own.sum() + 1) / 2) / (~own).sum() for own, column in pairs]
     return float(np.mean(areas)) if areas else math.nan
+
+
+def true_positive_rates(labels: Array, scores: Array) -> Array:
+    """The ROC curve at the false positive `RATES`, averaged over the classes that occur."""
+    curves = [np.interp(RATES, *roc_curve(members, column)[:2]) for members, column in _contests(labels, scores)]
+    return np.asarray(np.mean(curves, axis=0))
 
 
 def classification_metrics(truth: Array, predicted: Array, count: int, scores: Array | None = None) -> Metrics:

@@ -1,27 +1,34 @@
 """Everything that `AutoSVM` learns from rows, as one procedure that a fold can repeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_matrix
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone, is_classifier
 
 from widemargin.auto.catalog import MODELS, Parameters, build, default_model, usable_parameters
-from widemargin.auto.tuning import fit_tuned
+from widemargin.estimators.base import Estimator
 from widemargin.kernels.kernel import ON_HISTOGRAMS
+from widemargin.kernels.packing import Matrix
+from widemargin.runtime.compiler import Array
+from widemargin.runtime.job import Job
+from widemargin.selection.folds import FOLDS, make_folds, sample_rows
+from widemargin.selection.tuning import tune
 from widemargin.tables.clipping import clipped
 from widemargin.tables.examples import Examples
 from widemargin.tables.preprocessing import SCALES, TablePreprocessor
 from widemargin.tables.sparse_scaling import SparseScaler
 
 SEARCHABLE = ("C", "gamma", "epsilon", "nu", "budget")
+MOST_SEARCH_ROWS = 10_000  # The best parameters move little past this, while a search costs the rows squared.
 
 
 class Fitted(NamedTuple):
     preprocessor: TablePreprocessor | SparseScaler
-    estimator: BaseEstimator
+    estimator: Estimator
     chosen: dict[str, float]  # The parameters that the search chose.
 
 
@@ -30,7 +37,7 @@ class Recipe:
     """How to get from examples to features, and from features to a model."""
 
     model: str
-    estimator: BaseEstimator
+    estimator: Estimator
     free: list[str]  # The parameters to search for.
     relative: list[str]  # The parameters whose defaults are multiplied by the target's standard deviation.
     preprocessor: TablePreprocessor
@@ -50,6 +57,19 @@ class Recipe:
         scaled = {name: getattr(self.estimator, name) * (float(clipped(y).std()) or 1.0) for name in self.relative}
         estimator = clone(self.estimator).set_params(**scaled)
         return Fitted(preprocessor, *fit_tuned(estimator, self.free, features, y, self.scoring, self.seed))
+
+
+def fit_tuned(
+    estimator: Estimator, free: Sequence[str], X: Matrix, y: Array, scoring: str | None, seed: int | None
+) -> tuple[Estimator, dict[str, float]]:
+    """A copy of the estimator, fitted with the best values of the `free` parameters; and those values."""
+    rows = sample_rows(y, is_classifier(estimator), MOST_SEARCH_ROWS, seed) if free else slice(0)
+    if not (folds := make_folds(y[rows], is_classifier(estimator), FOLDS, seed)):
+        return clone(estimator).fit(X, y), {}
+    with Job(estimator.n_jobs, getattr(estimator, "cache_size", None), estimator.max_time) as job:
+        tuning = tune(estimator, dict.fromkeys(free), X[rows], y[rows], job, cv=folds, scoring=scoring)
+    fitted = tuning.refitted(X, y) if len(y[rows]) == len(y) else tuning.estimator.fit(X, y)
+    return fitted, {name: getattr(tuning.best, name) for name in free}
 
 
 def write_recipe(settings: Parameters, examples: Examples) -> Recipe:

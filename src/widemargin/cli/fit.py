@@ -4,7 +4,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import BadParameter, Option
 
@@ -52,7 +52,7 @@ class Parameters:
     device: Annotated[Literal["cpu", "cuda"] | None, Option(help="Where kernel values are computed.")] = None
     n_jobs: Annotated[int | None, Option("--jobs", "-j", help="Threads.  [default: every core]")] = None
 
-    def stated(self) -> dict[str, Any]:
+    def stated(self) -> dict[str, object]:
         values = given(self)
         if self.gamma is not None and self.gamma not in ("scale", "auto"):
             values["gamma"] = _number(self.gamma, "--gamma")

@@ -61,9 +61,9 @@ def train(
     from widemargin.interop.libsvm import train as training
 
     parameters = {"degree": degree, "gamma": gamma, "coef0": coef0, "C": C, "nu": nu, "epsilon": epsilon}
-    parameters |= {"tol": tol, "shrinking": bool(shrinking)} | (
-        {} if cache_size is None else {"cache_size": cache_size}
-    )
+    parameters |= {"tol": tol, "shrinking": bool(shrinking)}
+    if cache_size is not None:
+        parameters["cache_size"] = cache_size
     settings = training.Settings(kind, kernel, parameters, bool(probability), list(map(_weight, weights or [])))
     say = None if quiet else print
     if folds:

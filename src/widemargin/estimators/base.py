@@ -125,7 +125,7 @@ class Estimator(Stored, BaseEstimator):  # type: ignore[misc]
         model, X = self.fitted().aligned(X)
         return self.with_model(model), X
 
-    def note_source(self, first_index: int, validation: dict[str, float], best_params: dict[str, float]) -> Self:
+    def note_source(self, first_index: int | None, validation: dict[str, float], best_params: dict[str, float]) -> Self:
         """Remember how a LIBSVM training file numbered its features, the held-out score, and what was tuned."""
         self.first_index_, self.validation_, self.best_params_ = first_index, validation, best_params
         return self

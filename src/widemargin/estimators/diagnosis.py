@@ -50,9 +50,8 @@ def warn_of_faults(estimator: Estimator, X: Matrix, targets: Array, weights: Arr
 def _shortfall(estimator: Estimator, X: Matrix) -> str:
     model = estimator.fitted()
     if isinstance(model, KernelModel):
-        reached = (
-            f"a {'relative gap' if model.is_approximate else 'KKT violation'} of {model.certificate.violation:.3g}"
-        )
+        measure = "relative gap" if model.is_approximate else "KKT violation"
+        reached = f"a {measure} of {model.certificate.violation:.3g}"
     else:
         reached = f"a duality gap of {model.certificate.gap / model.certificate.objective:.3g} of the objective"
     reached = f"The model is the best found, with {reached} against tol={estimator.tol:g}."
@@ -88,7 +87,7 @@ def _flat_scores(estimator: Estimator, X: Matrix, weights: Array, limits: Array,
     """Which problems have scores that differ by no more than their limits, and those scores on a sample of the rows."""
     model, flat, scores = estimator.fitted(), np.ones(limits.size, np.bool_), np.empty((limits.size, 0))
     if isinstance(model, KernelModel) and not model.is_approximate:
-        # As |w|² = Σ β f(x) and Σ β = 0, scores cannot be flat if |w|² is large. Most fits are spared the sample.
+        # As |w|² = Σ β f(x) and Σ β = 0, scores cannot be flat if |w|² is large. So most fits need no sample.
         flat = model.margins**-2.0 <= limits * abs(model.coefficients).sum()
     for size in (32, 4096):
         if flat.all() if model.decision else flat.any():

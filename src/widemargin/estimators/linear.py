@@ -21,6 +21,8 @@ from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job
 from widemargin.training.fit_linear import LinearSettings, fit_linear_classifier, fit_linear_regressor
 
+Trained = tuple[LinearModel, Array]  # the model, and the checked targets
+
 OWN_PARAMETERS = {
     "C": (POSITIVE, "The price of the loss. A smaller C regularises more."),
     "tol": (POSITIVE, "The largest duality gap to accept, as a share of the objective."),
@@ -60,10 +62,7 @@ class LinearMachine(Estimator):
     n_support_ = View("support_counts")
     objective_ = View("certificate.objective")
 
-    def _train(
-        self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job
-    ) -> tuple[LinearModel, Array]:
-        """The model, and the checked targets."""
+    def _train(self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job) -> Trained:
         raise NotImplementedError
 
     def fitted(self) -> LinearModel:
@@ -135,9 +134,7 @@ class LinearSVC(Classifier, LinearMachine):
 
     coef_ = View("normals")
 
-    def _train(
-        self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job
-    ) -> tuple[LinearModel, Array]:
+    def _train(self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job) -> Trained:
         joint = self.multi_class == "crammer_singer"
         rule = ""
         if self.penalty == "l1" and (joint or self.loss == "hinge" or self.dual is True):
@@ -205,9 +202,7 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
     def coef_(self, w: ArrayLike) -> None:
         self._normals = w
 
-    def _train(
-        self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job
-    ) -> tuple[LinearModel, Array]:
+    def _train(self, X: Matrix, y: ArrayLike, weights: Array, settings: LinearSettings, job: Job) -> Trained:
         targets = column_or_1d(checked_quantities(y, weights.size), warn=True)
         return fit_linear_regressor(X, targets, weights, self.epsilon, settings, job), targets
 

@@ -110,7 +110,7 @@ class NuSVC(KernelClassifier):
         """Fit the model, as `SVC.fit` does."""
         try:
             return super().fit(X, y, sample_weight)
-        except OneClassLeftError as error:  # scikit-learn's users match on these words
+        except OneClassLeftError as error:  # Programs written for scikit-learn look for these words.
             raise ValueError(f"{error} With one class, any specified nu is infeasible.") from None
 
 

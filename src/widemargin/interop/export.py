@@ -1,6 +1,8 @@
 """Writing a model for other programs."""
 
-from typing import Any, Literal
+from typing import Literal
+
+from sklearn.base import BaseEstimator
 
 from widemargin.estimators.base import plain_estimator
 from widemargin.interop.libsvm.model import write_libsvm_model
@@ -8,7 +10,7 @@ from widemargin.storage.atomic import StrPath, replacing
 from widemargin.tables.preprocessing import table_steps
 
 
-def export(model: Any, path: StrPath, format: Literal["onnx", "libsvm"] = "onnx") -> None:
+def export(model: BaseEstimator, path: StrPath, format: Literal["onnx", "libsvm"] = "onnx") -> None:
     """Write a fitted model as an ONNX graph, preprocessing included, or as a LIBSVM model file.
 
     Raises

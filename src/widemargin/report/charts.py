@@ -16,9 +16,8 @@ from sklearn.metrics import confusion_matrix
 from sklearn.utils import Bunch
 from sklearn.utils.multiclass import unique_labels
 
-from widemargin.auto.metrics import auc
+from widemargin.auto.metrics import RATES, auc, true_positive_rates
 from widemargin.estimators.labels import known_labels
-from widemargin.report.roc import RATES, true_positive_rates
 from widemargin.report.style import FAINT, INK, LITERAL, all_shown, axes, colour, legend, shown, unframe
 from widemargin.runtime.compiler import Array
 from widemargin.selection.path import RegularizationPath
@@ -113,7 +112,7 @@ def heat_map(search: BaseEstimator | Mapping[str, ArrayLike], *, ax: Axes | None
     ax : matplotlib.axes.Axes, optional
     """
     results: Any = search if isinstance(search, Mapping) else search.cv_results_
-    cells: dict[tuple[Any, Any], float] = {}
+    cells: dict[tuple[float | str, float | str], float] = {}
     for parameters, score in zip(results["params"], results["mean_test_score"], strict=True):
         named = {name.rpartition("__")[2]: value for name, value in parameters.items()}
         if named.get("C") is not None and named.get("gamma") is not None and np.isfinite(score):
@@ -133,9 +132,8 @@ def heat_map(search: BaseEstimator | Mapping[str, ArrayLike], *, ax: Axes | None
     shades = Normalize(np.nanquantile(scores, 0.3), np.nanmax(scores), clip=True)
     ax = axes(ax)
     digits = 3 if len(gammas) <= 7 else 2
-    _cells(
-        ax, scores, np.char.mod(f"%.{digits}f" if np.nanmax(abs(scores)) < 10 else "%.3g", scores), across, up, shades
-    )
+    texts = np.char.mod(f"%.{digits}f" if np.nanmax(abs(scores)) < 10 else "%.3g", scores)
+    _cells(ax, scores, texts, across, up, shades)
     row, column = divmod(int(np.nanargmax(scores)), len(gammas))
     ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, color=colour(4), linewidth=2.5, clip_on=False))
     if max(scores.shape) > _MOST_WRITTEN:

@@ -13,12 +13,11 @@ from rich.console import Console
 from rich.progress import track
 from sklearn.base import BaseEstimator, clone
 
-from widemargin.auto.metrics import auc, classification_metrics
+from widemargin.auto.metrics import auc, classification_metrics, true_positive_rates
 from widemargin.report import permutation
 from widemargin.report.classes import RARE, check_sizes, checked_labels, classes_of
 from widemargin.report.contenders import NAMES, Contenders
 from widemargin.report.results import Results, Trial
-from widemargin.report.roc import true_positive_rates
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import DegenerateModelWarning
 from widemargin.runtime.memory import require

@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin.estimators.labels import known_labels
+from widemargin.kernels.packing import Matrix
 from widemargin.kernels.sparse import canonical
 from widemargin.model.multiclass import Scheme
 from widemargin.report.style import COLOURS, INK, LITERAL, all_shown, axes, colour, legend, shown
@@ -28,7 +29,7 @@ _RESOLUTION = 320
 _SIMILAR_SCALES = 3  # Up to this ratio of spans both axes share a scale, so that right angles look right.
 
 
-def boundary(model: BaseEstimator, X: Any, y: ArrayLike, *, slacks: bool = True, ax: Axes | None = None) -> Axes:
+def boundary(model: BaseEstimator, X: Matrix, y: ArrayLike, *, slacks: bool = True, ax: Axes | None = None) -> Axes:
     """Draw a classifier of two features: its regions, boundary, margins, support vectors and slacks.
 
     Parameters
@@ -147,7 +148,7 @@ def _nearest(points: Array, edges: Array) -> Array:
     return np.asarray(start + along * np.sum((points - start) * along, axis=1, keepdims=True))
 
 
-def _among(rows: Any, vectors: Any) -> Array:
+def _among(rows: Matrix, vectors: Matrix) -> Array:
     rows, vectors = (np.asarray(part.toarray() if scipy.sparse.issparse(part) else part) for part in (rows, vectors))
     if not len(vectors):
         return np.zeros(len(rows), bool)

@@ -4,7 +4,6 @@ import textwrap
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from widemargin.selection.path import RegularizationPath
 
 @dataclass(frozen=True)
 class Trial:
-    """One model on one fold. The curves are true positive rates at `roc.RATES`."""
+    """One model on one fold. The curves are true positive rates at `metrics.RATES`."""
 
     auc: float
     accuracy: float
@@ -27,7 +26,7 @@ class Trial:
     training_curve: Array
     confusion: Array
     parameters: dict[str, float]
-    search: dict[str, Any] | None
+    search: dict[str, Array] | None
 
 
 @dataclass(repr=False)
@@ -103,7 +102,7 @@ class Results:
         return {name: pairs[frozenset((self.ranking[0], name))] for name in self.ranking[1:]}
 
     @property
-    def search(self) -> dict[str, Any]:
+    def search(self) -> dict[str, Array]:
         """The RBF grid's inner scores, averaged over the outer folds, for `plot.heat_map`."""
         searches = [trial.search for trial in self.trials[RBF] if trial.search]
         means = np.mean([search["mean_test_score"] for search in searches], axis=0)

@@ -1,4 +1,4 @@
-"""A search with no grid: best-first over a lattice of powers of two, from a start that the data's scales give."""
+"""A search with no grid. It moves over powers of two, from a start that suits the data towards the best scores."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -58,14 +58,12 @@ def explore(search: Search, axes: Sequence[Axis], rows: int, out_of_time: Callab
             steps = [(gamma, C) for gamma in gammas for C in Cs if (gamma - cell.gamma) * (C - cell.C) <= 0]
             found |= {cell._replace(gamma=gamma, C=C) for gamma, C in steps}
             if ratio == STRIDE:
-                found |= {
-                    *(cell._replace(epsilon=epsilon) for epsilon in epsilons),
-                    *(cell._replace(nu=nu) for nu in nus),
-                }
+                found |= {cell._replace(epsilon=epsilon) for epsilon in epsilons}
+                found |= {cell._replace(nu=nu) for nu in nus}
         return sorted(found - search.results.keys())
 
     def race(cells: list[Cell]) -> None:
-        """On many rows one fold shows which cells are hopeless."""
+        """Evaluate the cells. On many rows, drop those that the first fold shows to be hopeless."""
         if rows < thresholds.RACING_ROWS or len(every_fold) < 2:
             return search.evaluate(cells, every_fold)
         search.evaluate(cells, [0])
@@ -74,14 +72,13 @@ def explore(search: Search, axes: Sequence[Axis], rows: int, out_of_time: Callab
             search.evaluate([cells.pop()], every_fold[1:])
         if search.best is not None:
             results = search.results[search.best]
-            floor = results[0] - results.std(
-                ddof=1
-            )  # The folds' spread overstates the noise between cells on one fold.
+            # The spread between folds is a generous allowance for the noise between cells on one fold.
+            floor = results[0] - results.std(ddof=1)
             search.drop([cell for cell in cells if not search.results[cell][0] >= floor])
             search.evaluate([cell for cell in cells if search.results[cell][0] >= floor], every_fold[1:])
         return None
 
-    followed = 16 if rows < 1000 else 2 if rows < 5000 else 1
+    followed = search.fitter.most_followed if rows < 1000 else 2 if rows < 5000 else 1
     cells = seeds
     while cells and not out_of_time():
         race(cells)

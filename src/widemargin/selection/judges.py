@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from widemargin.estimators.base import Estimator
 from widemargin.kernels.packing import Matrix
@@ -16,11 +15,10 @@ from widemargin.training.plan import Plan
 Scorer = Callable[..., float]
 
 
-def by_accuracy(plan: Plan, folds: Sequence[Fold], weights: Array) -> Judge:
-    def judge(cell: Cell, fold: int, scores: Array, model: Callable[[], Model]) -> float:
-        decision, rows = plan.decision, folds[fold].held_out
-        assert decision is not None
-        return float(weights[rows] @ (decision.labels(scores) == plan.targets[rows]) / weights[rows].sum())
+def by_accuracy(plan: Plan, weights: Array) -> Judge:
+    def judge(cell: Cell, rows: Array, scores: Array, model: Callable[[], Model]) -> float:
+        assert plan.decision is not None
+        return float(weights[rows] @ (plan.decision.labels(scores) == plan.targets[rows]) / weights[rows].sum())
 
     return judge
 
@@ -28,34 +26,27 @@ def by_accuracy(plan: Plan, folds: Sequence[Fold], weights: Array) -> Judge:
 def by_r2(plan: Plan, folds: Sequence[Fold], weights: Array) -> Judge:
     """R² is undefined on one row. If a fold holds out so few, the folds' scores average to their pooled R²."""
     targets = plan.targets.reshape(weights.size, -1)
-    is_pooled = any(np.count_nonzero(weights[fold.held_out]) < 2 for fold in folds)
-    if is_pooled:
-        rows = np.concatenate([fold.held_out for fold in folds])
-        total = weights[rows] @ (targets[rows] - weights[rows] @ targets[rows] / (weights[rows].sum() or 1)) ** 2
 
-    def judge(cell: Cell, fold: int, scores: Array, model: Callable[[], Model]) -> float:
-        rows = folds[fold].held_out
-        if not is_pooled:
-            return float(r2_score(targets[rows], scores.T, sample_weight=weights[rows]))
-        errors = weights[rows] @ (targets[rows] - scores.T) ** 2
-        return float(np.mean(1 - len(folds) * errors / total)) if total.all() else np.nan
+    def variation(rows: Array) -> Array:
+        deviations = targets[rows] - targets[rows[weights[rows].argmax()]]  # Equal targets then give exactly 0.
+        return np.asarray(weights[rows] @ (deviations - weights[rows] @ deviations / (weights[rows].sum() or 1)) ** 2)
+
+    is_pooled = any(np.count_nonzero(weights[fold.held_out]) < 2 for fold in folds)
+    pooled = variation(np.concatenate([fold.held_out for fold in folds])) / len(folds)
+
+    def judge(cell: Cell, rows: Array, scores: Array, model: Callable[[], Model]) -> float:
+        errors, total = weights[rows] @ (targets[rows] - scores.T) ** 2, pooled if is_pooled else variation(rows)
+        if_constant = np.nan if is_pooled else errors == 0  # As in scikit-learn, a constant target scores 1 or 0.
+        return float(np.mean(np.where(total > 0, 1 - errors / np.where(total > 0, total, 1), if_constant)))
 
     return judge
 
 
-def by_scorer(
-    scorer: Scorer,
-    estimator: Callable[[Cell], Estimator],
-    X: Matrix,
-    y: Array,
-    weights: Array | None,
-    folds: Sequence[Fold],
-) -> Judge:
-    """The scorer gets the cell's estimator, which holds the fold's model."""
+def by_scorer(scorer: Scorer, make: Callable[[Cell], Estimator], X: Matrix, y: Array, weights: Array | None) -> Judge:
+    """`make` gives a cell's estimator. The scorer gets it with the fold's model inside."""
 
-    def judge(cell: Cell, fold: int, scores: Array, model: Callable[[], Model]) -> float:
-        rows = folds[fold].held_out
+    def judge(cell: Cell, rows: Array, scores: Array, model: Callable[[], Model]) -> float:
         options = {} if weights is None else {"sample_weight": weights[rows]}
-        return float(scorer(estimator(cell).with_model(model()), take(X, rows), y[rows], **options))
+        return float(scorer(make(cell).with_model(model()), take(X, rows), y[rows], **options))
 
     return judge

@@ -67,20 +67,16 @@ def regularization_path(
 
     def error(model: Estimator, rows: Array) -> float:
         predicted = model.predict(take(X, rows))
-        misses = (
-            predicted != y[rows].ravel()
-            if is_classifier(model)
-            else (predicted - y[rows].reshape(predicted.shape)) ** 2
-        )
+        truth = y[rows].reshape(predicted.shape)
+        misses = predicted != truth if is_classifier(model) else (predicted - truth) ** 2
         return float(np.average(misses.reshape(rows.size, -1).mean(axis=1), weights=weights[rows]))
 
     def follow(train: Array, test: Array) -> Array:
-        model, its_weights = (
-            clone(estimator).set_params(warm_start=True),
-            weights * np.bincount(train, minlength=len(y)),
-        )
+        model = clone(estimator).set_params(warm_start=True)
+        its_weights = weights * np.bincount(train, minlength=len(y))
         fits = (model.set_params(C=C).fit(X, y, its_weights) for C in Cs)
-        with warnings.catch_warnings(action="ignore", category=DegenerateModelWarning):  # A path starts from constant.
+        # The smallest values of C are expected to give constant models.
+        with warnings.catch_warnings(action="ignore", category=DegenerateModelWarning):
             return np.array([(fit.margin_.min(), np.sum(fit.n_support_), error(fit, test)) for fit in fits])
 
     whole = follow(everyone, everyone)

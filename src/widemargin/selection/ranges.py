@@ -38,9 +38,9 @@ def usual_weights(plan: Plan) -> Array:
 
 
 def _capped(sizes: Array, gap: float) -> Array:
-    """The sizes, cut off at the first gap of this ratio among the wild ones. A heavy tail has no such gap."""
+    """Lower the wild sizes that lie beyond a gap of this ratio to the size below the gap. A heavy tail has no gap."""
     top = np.sort(sizes)[-1 - np.count_nonzero(is_wild(sizes)) :]
-    return np.minimum(sizes, top[:-1][top[1:] / gap > top[:-1]].min(initial=np.inf))
+    return sizes.clip(max=top[:-1][top[1:] / gap > top[:-1]].min(initial=np.inf))
 
 
 def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram) -> list[Axis]:

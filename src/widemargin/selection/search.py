@@ -25,6 +25,7 @@ class Cell(NamedTuple):
     C: float
 
     def simplicity(self) -> tuple[float, ...]:
+        """A key that is greater for the simpler model, which wins a tie."""
         return -self.C, self.nu, -self.gamma, self.epsilon
 
 
@@ -45,16 +46,17 @@ class Trial(NamedTuple):
 Trials = Mapping[tuple[Cell, int], Trial]
 """By cell and fold."""
 
-Judge = Callable[[Cell, int, Array, Callable[[], Model]], float]
-"""(cell, fold, its held-out scores as problems by rows, a function that gives the model) -> how good that is."""
+Judge = Callable[[Cell, Array, Array, Callable[[], Model]], float]
+"""Says how good a trial is, from its cell, its held-out rows, their scores, and a function that gives its model."""
 
 
+@dataclass
 class Fitter(ABC):
     """A way to fit cells on folds."""
 
-    def __init__(self, folds: Sequence[Fold]) -> None:
-        self.folds = folds
-        self.failures: list[ValueError] = []  # why some cells have no model, as when a nu is infeasible
+    folds: Sequence[Fold]
+    failures: list[ValueError] = field(default_factory=list, init=False)  # why some cells have no model
+    most_followed = 16  # On few rows, a search with no grid tries the neighbours of so many of its best cells.
 
     @abstractmethod
     def fit(self, lines: Sequence[list[Cell]], folds: Sequence[int], best: Trials) -> Trials:
@@ -101,7 +103,7 @@ class Search:
             self.seconds.setdefault(cell, np.full(len(self.folds), np.nan))
             self._trials.setdefault(cell, {})
         lines = [list(line) for _, line in groupby(sorted(cells), lambda cell: cell[:-1])]
-        # Many problems keep the threads busy on one line, and all the lines' solutions at once would be large.
+        # A model of many problems is fitted a line at a time. That is enough work for the threads, and saves memory.
         for batch in [[line] for line in lines] if len(self.folds[0].plan.problems) > 2 or not lines else [lines]:
             self._evaluate(batch, folds)
 
@@ -118,14 +120,14 @@ class Search:
 
     def _evaluate(self, lines: list[list[Cell]], folds: Sequence[int]) -> None:
         fitter, best = self.fitter, self.best
-        trials = fitter.fit(
-            lines, folds, {(best, at): trial for at, trial in self._trials[best].items()} if best else {}
-        )
+        starts = {(best, fold): trial for fold, trial in self._trials[best].items()} if best else {}
+        trials = fitter.fit(lines, folds, starts)
 
         def judge(line: list[Cell], fold: int) -> None:
             done = {cell: trials[cell, fold] for cell in line if (cell, fold) in trials}
             for (cell, trial), scores in zip(done.items(), fitter.scores(line[0], fold, [*done.values()]), strict=True):
-                self.results[cell][fold] = self.judge(cell, fold, scores, partial(fitter.model, cell, fold, trial))
+                model = partial(fitter.model, cell, fold, trial)
+                self.results[cell][fold] = self.judge(cell, self.folds[fold].held_out, scores, model)
                 self.seconds[cell][fold], self._trials[cell][fold] = trial.seconds, trial
 
         fitter.for_each(judge, [(line, fold) for line in lines for fold in folds])

@@ -6,9 +6,9 @@ One pass over the kernel then scores the held-out rows for every C and problem a
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse
@@ -29,9 +29,8 @@ from widemargin.training.formulations import Formulation, Task
 from widemargin.training.machine import Machine, stack_normals
 from widemargin.training.trainer import Trainer
 
-ALLOWED_ERROR = (
-    20  # times tol. The bound takes every rounding at its worst, and real errors are about a hundredth of it.
-)
+# The bound on float32's error may be this many times tol in a search. Real errors are about a hundredth of the bound.
+ALLOWED_ERROR = 20
 
 Outcome = Machine | ValueError
 
@@ -55,10 +54,8 @@ class Path:
             done = [trainer.finished(machine, task) for machine in in_bulk.get(fold, [])]
             found[fold] = [*done]
             if cells := list(self.line)[len(done) :]:
-                gram, start = (
-                    gram or trainer.gram.cached(task.rows, reused=True),
-                    done[-1] if done else self.starts[fold],
-                )
+                gram = gram or trainer.gram.cached(task.rows, reused=True)
+                start = done[-1] if done else self.starts[fold]
                 try:
                     found[fold].extend(self._follow(trainer, gram, task, cells, start))
                 except ValueError as failure:
@@ -97,24 +94,18 @@ class Path:
                 yield machine
 
 
+@dataclass
 class SharedKernel(Fitter):
-    def __init__(
-        self,
-        folds: Sequence[Fold],
-        kernel: Kernel,
-        trainer: Trainer,
-        formulation: Callable[[Cell], Formulation],
-        calibrate: Calibration | None,
-    ) -> None:
-        """The trainer is for this kernel. Those for other gammas share its rows."""
-        super().__init__(folds)
-        self._kernel, self._first, self._formulation, self._calibrate = kernel, trainer, cache(formulation), calibrate
-        self._trainers = {kernel.gamma: trainer}
+    kernel: Kernel
+    trainer: Trainer  # It is for that kernel. Those for other gammas share its rows.
+    formulation: Callable[[Cell], Formulation]
+    calibrate: Calibration | None
+    _trainers: dict[float, Trainer] = field(default_factory=dict)
 
     def _trainer(self, gamma: float) -> Trainer:
-        if gamma not in self._trainers:
-            self._trainers[gamma] = replace(self._first, gram=self._first.gram.with_gamma(gamma))
-        return self._trainers[gamma]
+        if gamma != self.kernel.gamma and gamma not in self._trainers:
+            self._trainers[gamma] = replace(self.trainer, gram=self.trainer.gram.with_gamma(gamma))
+        return self._trainers.get(gamma, self.trainer)
 
     def fit(self, lines: Sequence[list[Cell]], folds: Sequence[int], best: Trials) -> Trials:
         lines = [line for line in reversed(lines) if self._is_feasible(line[0])]
@@ -127,9 +118,7 @@ class SharedKernel(Fitter):
         units = [(line, problem, group) for line in lines for problem in problems for group in groups]
         trainer.job.expect(len(units))
         paths = trainer.run([(self._trainer(unit[0][0].gamma), self._path(*unit, best)) for unit in units])
-        machines: dict[tuple[Cell, int], list[Machine]] = {
-            (cell, at): [] for line in lines for cell in line for at in folds
-        }
+        machines: dict[tuple[Cell, int], list[Machine]] = defaultdict(list)
         for (line, _, _), path in zip(units, paths, strict=True):
             for fold, outcomes in path.items():
                 for cell, outcome in zip(line, outcomes, strict=False):
@@ -142,7 +131,7 @@ class SharedKernel(Fitter):
     def _is_feasible(self, cell: Cell) -> bool:
         try:
             for fold in self.folds:
-                self._formulation(cell).check(fold.plan.tasks)
+                self.formulation(cell).check(fold.plan.tasks)
         except ValueError as failure:
             self.failures.append(failure)
             return False
@@ -155,7 +144,7 @@ class SharedKernel(Fitter):
             if cell.gamma == line[0].gamma and 1 / 5 < cell.C / line[0].C < 5:
                 starts[fold] = trial.machines[problem]
         tasks = {fold: self.folds[fold].plan.problems[problem] for fold in folds}
-        return Path({cell: self._formulation(cell) for cell in line}, tasks, starts, self._calibrate)
+        return Path({cell: self.formulation(cell) for cell in line}, tasks, starts, self.calibrate)
 
     def scores(self, cell: Cell, fold: int, trials: Sequence[Trial]) -> Iterator[Array]:
         plan, held_out = self.folds[fold]
@@ -166,7 +155,7 @@ class SharedKernel(Fitter):
 
     def _scores(self, gamma: float, fold: Fold, machines: list[Machine]) -> Array:
         """The machines are scored as the outputs of one expansion."""
-        kernel, X, rows = replace(self._kernel, gamma=gamma), fold.plan.X, fold.plan.dataset.rows
+        kernel, X, rows = replace(self.kernel, gamma=gamma), fold.plan.X, fold.plan.dataset.rows
         members = np.concatenate([machine.members for machine in machines])
         used = np.bincount(members, minlength=rows.size) > 0
         values = np.concatenate([machine.coefficients for machine in machines])
@@ -176,14 +165,14 @@ class SharedKernel(Fitter):
         normals = stack_normals(machines, X) if kernel.name == "linear" else None
         vectors, columns = (None, support) if kernel.name == "precomputed" else (take(X, support), slice(None))
         expansion = make_expansion(kernel, vectors, columns, weights.tocsr(), intercepts, normals)
-        return expansion.scores(take(X, fold.held_out), self._first.job, np.transpose).T
+        return expansion.scores(take(X, fold.held_out), self.trainer.job, np.transpose).T
 
     def model(self, cell: Cell, fold: int, trial: Trial) -> Model:
-        kernel = replace(self._kernel, gamma=cell.gamma)
-        return assemble(self.folds[fold].plan, kernel, trial.machines, self._first.tolerance)
+        kernel = replace(self.kernel, gamma=cell.gamma)
+        return assemble(self.folds[fold].plan, kernel, trial.machines, self.trainer.tolerance)
 
     def for_each(self, function: Callable[[list[Cell], int], None], units: list[tuple[list[Cell], int]]) -> None:
-        self._first.map(lambda unit: function(*unit), units)
+        self.trainer.map(lambda unit: function(*unit), units)
 
 
 def _trial(machines: list[Machine]) -> Trial:

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,17 +45,12 @@ class Tuning:
     def refitted(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Estimator:
         """The estimator, fitted on the rows that were searched. The held-out scores calibrate any probabilities."""
         estimator = clone(self.estimator)
-        if (
-            not getattr(estimator, "probability", False)
-            or not self.held_out_scores
-            or estimator.random_state is not None
-        ):
+        is_calibrated = getattr(estimator, "probability", False)
+        if not (is_calibrated and self.held_out_scores and estimator.random_state is None):
             return estimator.fit(X, y, sample_weight)  # type: ignore[no-any-return]
         model = estimator.set_params(probability=False).fit(X, y, sample_weight).fitted()
         rows = np.concatenate([fold.held_out for fold in self.search.folds])
-        weights = (
-            self.plan.weights[rows] / np.bincount(rows)[rows]
-        )  # A row is no more evidence for being held out twice.
+        weights = self.plan.weights[rows] / np.bincount(rows)[rows]  # A row that is held out twice counts once.
         held_out = by_problem(model.decision, np.hstack(self.held_out_scores), self.plan.targets[rows], weights)
         model = replace(model, decision=calibrated(model.decision, held_out))
         return estimator.set_params(probability=True).with_model(model)  # type: ignore[no-any-return]
@@ -86,7 +82,7 @@ def tune(
     trial = clone(estimator).set_params(verbose=False, **({"probability": calibrates} if plan.classes else {}))
 
     def for_cell(cell: Cell) -> Estimator:
-        return copy.copy(trial).set_params(**cell_parameters(cell, grids), n_jobs=1)  # type: ignore[no-any-return]
+        return copy.copy(trial).set_params(**cell_parameters(cell, grids))  # type: ignore[no-any-return]
 
     # A range of gammas is centred on what "scale" would be without the wild rows.
     typical = plan.dataset.reweighted(usual & (weights == plan.weights)) if "gamma" in grids else plan.dataset
@@ -95,15 +91,16 @@ def tune(
     if isinstance(estimator, KernelMachine) and getattr(estimator, "n_components", None) is None:
         trainer = trainer_for(estimator, kernel, plan, job)
         gram, calibrate = trainer.gram, Calibration(drawn_seed(estimator)) if calibrates else None
-        fitter = SharedKernel(folds, kernel, trainer, lambda cell: for_cell(cell).formulation(), calibrate)
+        fitter = SharedKernel(folds, kernel, trainer, cache(lambda cell: for_cell(cell).formulation()), calibrate)
     else:
         gram = make_gram(kernel, plan.X, plan.dataset.rows, True, job)
-        fitter = Refits(folds, trial, labels, lambda cell: cell_parameters(cell, grids), job)
+        fitter = Refits(folds, for_cell, labels, job)
     if not is_plain:
         given = None if sample_weight is None else plan.weights
-        judge = by_scorer(check_scoring(trial, scoring), for_cell, plan.X, labels, given, folds)
+        scorer = check_scoring(trial, scoring)  # It runs on the search's threads, so it starts none of its own.
+        judge = by_scorer(scorer, lambda cell: for_cell(cell).set_params(n_jobs=1), plan.X, labels, given)
     elif plan.classes:  # Unless a score is named, one wild weight, or one wild row's squared error, must not decide.
-        judge = by_accuracy(plan, folds, plan.weights if scoring else weights)
+        judge = by_accuracy(plan, plan.weights if scoring else weights)
     else:
         judge = by_r2(plan, folds, plan.weights if scoring else weights * usual)
 
@@ -111,9 +108,8 @@ def tune(
     explore(search, axes, plan.weights.size, job.out_of_time)
     _report_trouble(search, job, scoring)
     best = search.best or Cell(*(axis.seeds[len(axis.seeds) // 2] for axis in axes))
-    return Tuning(
-        clone(estimator).set_params(**cell_parameters(best, grids)), plan, search, best, search.held_out_scores()
-    )
+    tuned = clone(estimator).set_params(**cell_parameters(best, grids))
+    return Tuning(tuned, plan, search, best, search.held_out_scores())
 
 
 def _folds(plan: Plan, splits: Iterable[tuple[Array, Array]]) -> list[Fold]:
@@ -145,8 +141,9 @@ def _report_trouble(search: Search, job: Job, scoring: str | Scorer | None) -> N
         raise failures[0]
     elif search.best is None:
         fold = int(np.argmax((~np.isfinite([*search.results.values()])).sum(axis=0)))
+        name = getattr(scoring, "__name__", scoring or "r2")
         raise ValueError(
-            f"The search has no winner: the score {scoring or 'r2'!r} is undefined on fold {fold}, which holds out "
+            f"The search has no winner: the score {name!r} is undefined on fold {fold}, which holds out "
             f"{search.folds[fold].held_out.size} row(s). Use fewer or stratified folds, or another score."
         )
     elif search.is_imprecise or any(isinstance(failure, PrecisionError) for failure in failures):

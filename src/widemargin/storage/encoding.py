@@ -1,6 +1,7 @@
 """Records and their values as JSON plus arrays. Decoding gives only data, and scikit-learn's splitters."""
 
 import math
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -29,7 +30,7 @@ def splitter_class(name: str) -> type:
 def encode(value: object, arrays: list[Array], place: str = "the model") -> Json:
     """The value as JSON, in which anything but a scalar or a list is {kind: content}. Its arrays join `arrays`."""
 
-    def each(values: Any) -> list[Json]:
+    def each(values: Iterable[object]) -> list[Json]:
         return [encode(item, arrays, place) for item in values]
 
     def named(fields: dict[str, object]) -> Json:
@@ -71,7 +72,7 @@ def encode(value: object, arrays: list[Array], place: str = "the model") -> Json
     return {name: {group: {"fields": named(items)} for group, items in groups.items() if items} | named(fields)}
 
 
-def decode(node: Json, arrays: list[Array]) -> Any:
+def decode(node: Json, arrays: dict[int, Array]) -> Any:
     """The values that `encode` wrote, with each record as {name: {key: value}}. Any other node raises an exception."""
     if isinstance(node, list):
         return [decode(item, arrays) for item in node]
@@ -94,7 +95,9 @@ def decode(node: Json, arrays: list[Array]) -> Any:
         case "objects":
             return np.fromiter(content[1], object).reshape(content[0])
         case "array":
-            return arrays[content]
+            if content not in arrays:  # Many uses of one array could fill memory with copies.
+                raise ValueError(f"it uses array {content} twice, or lacks it")
+            return arrays.pop(content)
         case "csr_matrix" | "csr_array":
             return canonical(getattr(scipy.sparse, kind)(tuple(content[:3]), content[3]))
         case "random":

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import math
-import os
 import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +13,7 @@ import numpy as np
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import FileFormatError
 from widemargin.runtime.text import printable
-from widemargin.storage.atomic import replacing
+from widemargin.storage.atomic import StrPath, replacing
 from widemargin.storage.encoding import decode, encode
 from widemargin.storage.migration import from_version_1
 from widemargin.storage.schema import VERSION, Stored, build
@@ -24,6 +23,8 @@ DIGEST_BYTES = 64
 
 
 class _Hashing(io.RawIOBase):
+    """Writes to a file, and keeps the checksum of what it wrote."""
+
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.hash = file, hashlib.sha256()
 
@@ -32,7 +33,7 @@ class _Hashing(io.RawIOBase):
         return self.file.write(data)
 
 
-def save(model: Stored, path: str | os.PathLike[str]) -> None:
+def save(model: Stored, path: StrPath) -> None:
     """Write a fitted estimator to a file. An existing file is replaced only once the new one is whole.
 
     Raises
@@ -47,7 +48,7 @@ def save(model: Stored, path: str | os.PathLike[str]) -> None:
     index = {"format": "widemargin", "version": VERSION, "model": encode(model, arrays), "arrays": len(arrays)}
     with replacing(path) as file:
         stream = _Hashing(file)
-        with zipfile.ZipFile(stream, "w") as archive:  # its dates are fixed, so that a model has one file
+        with zipfile.ZipFile(stream, "w") as archive:  # Its dates are fixed, so one model always gives the same bytes.
             archive.writestr(zipfile.ZipInfo(INDEX), json.dumps(index, allow_nan=False))
             for number, array in enumerate(arrays):
                 with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
@@ -55,7 +56,7 @@ def save(model: Stored, path: str | os.PathLike[str]) -> None:
         file.write(stream.hash.hexdigest().encode())
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: StrPath) -> Any:
     """Read an estimator that `save` wrote. No code in the file is run.
 
     Raises
@@ -72,12 +73,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise FileFormatError(f"{path}: the model file is damaged or cut short: its checksum does not match")
     try:
         return _parse(content)
-    except Exception as error:  # whatever a well-summed but ill-formed file provokes
+    except Exception as error:  # A malformed file with a correct checksum can raise anything.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise FileFormatError(f"{path}: cannot load the model: {printable(cause[:300])}") from error
 
 
-def _parse(content: bytes) -> Any:
+def _parse(content: bytes) -> Stored:
     archive = zipfile.ZipFile(io.BytesIO(content))
     if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
         raise ValueError("it has compressed parts")
@@ -86,25 +87,14 @@ def _parse(content: bytes) -> Any:
     index = json.loads(archive.read(INDEX))
     if index["version"] > VERSION:
         raise ValueError(f"its format is version {index['version']}, and this release reads up to {VERSION}. Upgrade.")
-    arrays = [_array(archive, number, len(content)) for number in range(index["arrays"])]
-    node = decode(index["model"], _Unshared(arrays))
+    node = decode(index["model"], {number: _array(archive, number, len(content)) for number in range(index["arrays"])})
     if not isinstance(model := build(from_version_1(node) if index["version"] == 1 else node), Stored):
         raise ValueError("it holds no estimator")
     return model
 
 
-class _Unshared(list[Any]):
-    """Gives out each array once, as `save` refers to it. Many references could fill memory with copies."""
-
-    def __getitem__(self, number: Any) -> Any:
-        array, self[number] = super().__getitem__(number), None
-        if not isinstance(array, np.ndarray):
-            raise ValueError(f"it uses array {number} twice")
-        return array
-
-
 def _array(archive: zipfile.ZipFile, number: int, file_size: int) -> Array:
-    """NumPy allocates what a header claims, so hold the claim against the bytes that are there."""
+    """Read one array. NumPy allocates whatever size a header claims, so first check that against the file."""
     part = archive.getinfo(f"{number}.npy")
     with archive.open(part) as member:
         if np.lib.format.read_magic(member) != (1, 0):

@@ -5,7 +5,6 @@ To rename an attribute, write its entry as "key=attribute", and no file changes.
 earlier files predict as they did. Any other change needs a new version and a migration.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
 from functools import cache
@@ -86,8 +85,8 @@ def build(node: Mapping[str, Fields]) -> Any:
     """The record that a model file describes. An estimator is checked as a whole before it is returned."""
     ((name, fields),) = node.items()
     owner = class_named(name)
-    if dataclasses.is_dataclass(owner):
-        return owner(**_attributes(fields, keys_of(name)))  # type: ignore[operator]
+    if name in RECORDS:
+        return owner(**_attributes(fields, keys_of(name)))
     if any(hasattr(owner, extra) or extra.startswith("_") for extra in fields.get("extras", ())):
         raise ValueError("its extras would replace a part of the estimator")
     estimator = owner.__new__(owner)
@@ -106,7 +105,7 @@ def _refuse_unknown(names: Mapping[str, object], known: Mapping[str, object]) ->
         raise ValueError(f"it has a part {unknown[0]!r}, which this release does not know. Upgrade.")
 
 
-def _built(value: Any) -> Any:
+def _built(value: object) -> object:
     return [*map(_built, value)] if isinstance(value, list) else build(value) if isinstance(value, dict) else value
 
 

@@ -86,9 +86,8 @@ def decoding(
     stream: io.BufferedReader, path: StrPath, encoding: str | None = None, errors: str = "strict"
 ) -> Iterator[IO[str]]:
     """The stream as text in which every line ends in a line feed."""
-    encoding = (
-        encoding or chardet.detect(stream.peek(), max_bytes=_BUFFER_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    )
+    if not encoding:
+        encoding = chardet.detect(stream.peek(), max_bytes=_BUFFER_BYTES, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise refusal(path, "this is not a text file, or its encoding has to be stated")
     try:

@@ -42,9 +42,8 @@ class NumberColumn:
 
     def write(self, cells: pl.Series, out: Array) -> None:
         values = numbers_of(cells)
-        out[:, 0] = (
-            np.where(np.isnan(values), self.fill, values.clip(self.low, self.high)) - self.centre
-        ) / self.spread
+        filled = np.where(np.isnan(values), self.fill, values.clip(self.low, self.high))
+        out[:, 0] = (filled - self.centre) / self.spread
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,9 @@ class CategoryColumn:
         return [f"{self.name}={category}" for category in self.categories]
 
     def write(self, cells: pl.Series, out: Array) -> None:
-        places = category_keys(cells, self.exact).replace_strict(
-            self.categories, range(len(self.categories)), default=-1
-        )
-        out[:] = places.to_numpy()[:, None] == np.arange(len(self.categories))
+        codes = np.arange(len(self.categories))
+        places = category_keys(cells, self.exact).replace_strict(self.categories, codes.tolist(), default=-1)
+        out[:] = places.to_numpy()[:, None] == codes
 
 
 def numbers_of(cells: pl.Series) -> Array:
@@ -109,7 +107,7 @@ class TablePreprocessor(Stored, TransformerMixin, BaseEstimator):  # type: ignor
     def __init__(
         self, scale: str = "standard", impute: str = "median", max_categories: int = 100, exact_text: bool = False
     ) -> None:
-        self.scale, self.impute, self.max_categories, self.exact_text = scale, impute, max_categories, exact_text
+        self._keep(locals())
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Learn how to fill, scale or encode each column. `y` is there for pipelines."""

@@ -51,9 +51,8 @@ def _reason(column: pl.Series) -> str | None:
 
 def target_task(target: pl.Series) -> TaskName:
     """Whether a column of numbers or text holds classes or a quantity."""
-    numbers = (
-        target.cast(pl.Float64).drop_nans() if target.dtype.is_numeric() else likely_numbers(target.cast(pl.String))
-    )
+    is_numeric = target.dtype.is_numeric()
+    numbers = target.cast(pl.Float64).drop_nans() if is_numeric else likely_numbers(target.cast(pl.String))
     return "classification" if numbers is None or not numbers.count() else task_of(numbers.drop_nulls().to_numpy())
 
 

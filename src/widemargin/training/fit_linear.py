@@ -49,9 +49,8 @@ class LinearSettings:
 def fit_linear_regressor(
     X: Matrix, targets: Array, weights: Array, epsilon: float, settings: LinearSettings, job: Job
 ) -> LinearModel:
-    loss, offset = regression_loss(
-        targets, settings.C * weights, epsilon, settings.is_squared, settings.intercept_is_free
-    )
+    costs = settings.C * weights
+    loss, offset = regression_loss(targets, costs, epsilon, settings.is_squared, settings.intercept_is_free)
     trainer = _trainer(X, 1, settings, job)
     fits = trainer.train([loss], _starts(settings.start, trainer.design, [loss], offset))
     normals, intercepts = _hyperplanes(fits, trainer.design)
@@ -108,9 +107,8 @@ def _starts(last: LinearModel | None, design: Design, losses: Sequence[Loss], of
     if last is None or last.normals.shape != (sum(loss.outputs for loss in losses), design.features):
         return [None] * len(losses)
     w = last.normals.toarray() if scipy.sparse.issparse(last.normals) else last.normals
-    return list(
-        np.split(np.column_stack([w, last.intercepts + w @ design.shift - offset])[:, : design.width], len(losses))
-    )
+    solution = np.column_stack([w, last.intercepts + w @ design.shift - offset])
+    return list(np.split(solution[:, : design.width], len(losses)))
 
 
 def _hyperplanes(fits: Sequence[LinearFit], design: Design) -> tuple[Array, Array]:

@@ -74,7 +74,7 @@ def _class_problems(decision: Decision, dataset: Dataset, labels: Array) -> list
         of_class = np.split(order, np.cumsum(np.bincount(labels, minlength=len(names)))[:-1])
 
     def problem(positive: int, negative: int, is_trained: bool) -> Task | Machine:
-        if not is_trained:  # A class with no weight loses to any other. Against the rest it must lose to any score.
+        if not is_trained:  # A class with no weight loses its pairs, or against the rest gets the lowest score.
             return Machine.constant(1.0 if present[positive] else NEVER if negative == REST else -1.0)
         other = "the rest" if negative == REST else repr(names[negative])
         name = "the classes" if len(names) == 2 else f"the classes {names[positive]!r} and {other}"

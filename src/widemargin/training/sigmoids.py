@@ -22,7 +22,7 @@ EVIDENCE = 2.5  # By chance alone, two free parameters gain 1 on average, and th
 BENEFIT_OF_DOUBT = 1.0  # the log-odds, before any row is seen, that the scores say something
 BLIND_SLOPE = 2.0  # With no row to hold out, a row on the margin gets a probability of 0.88.
 LEAST_SLOPE = 1e-6  # Scores that say nothing, or seem inverted, get this slope, which still keeps their order.
-RIDGE = 1e-9  # on the squared slope, for each row. It keeps the slope from magnifying scores that differ by rounding.
+RIDGE = 1e-9  # This penalty on the squared slope keeps it from magnifying scores that differ only by rounding.
 
 
 class HeldOut(NamedTuple):
@@ -124,14 +124,8 @@ def _loss_and_derivatives(data: tuple[Array, ...], slope: float, offset: float) 
         slope_slope, slope_offset = slope_slope + curvature * score * score, slope_offset + curvature * score
         offset_offset += curvature
     ridge = total * RIDGE
-    return (
-        loss + ridge * slope**2 / 2,
-        by_slope + ridge * slope,
-        by_offset,
-        slope_slope + ridge,
-        slope_offset,
-        offset_offset,
-    )
+    loss, by_slope, slope_slope = loss + ridge * slope**2 / 2, by_slope + ridge * slope, slope_slope + ridge
+    return loss, by_slope, by_offset, slope_slope, slope_offset, offset_offset
 
 
 @compiled

@@ -14,7 +14,6 @@ from widemargin.estimators.novelty import OneClassSVM
 from widemargin.estimators.svc import SVC, MaxMarginClassifier, NuSVC
 from widemargin.estimators.svr import SVR, NuSVR
 from widemargin.interop.libsvm.columns import with_columns
-from widemargin.interop.libsvm.order import reordered_pairs, reordered_vectors
 from widemargin.interop.libsvm.record import CLASSIFIERS, KERNEL_TYPES, SVM_TYPES, Record, read_record, write_record
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.packing import Matrix
@@ -59,12 +58,11 @@ def write_libsvm_model(model: BaseEstimator, path: StrPath, *, first_index: int 
     if record.svm_type in CLASSIFIERS:
         record = replace(record, label=_integer_labels(model.classes_)[record.label])
     if record.kernel_type != "precomputed":
-        record = replace(record, vectors=_shifted(record.vectors, first_index, model.n_features_in_ + first_index))
+        indices, width = record.vectors.indices + first_index, model.n_features_in_ + first_index
+        record = replace(record, vectors=with_columns(record.vectors, indices, width))
     write_record(record, path)
     if (decision := model.fitted().decision) and np.ptp(decision.log_costs):
-        message = (
-            "A LIBSVM model file holds no class weights, so with -b 1 its label is simply the most probable class."
-        )
+        message = "A LIBSVM model file holds no class weights, so with -b 1 its label is just the most probable class."
         warnings.warn(message, stacklevel=2)
 
 
@@ -109,7 +107,8 @@ def read_libsvm_model(
         if first_index and not numbered_from_one:
             raise refusal(path, "a vector has index 0, but first_index is 1")
         least = max(1, record.vectors.shape[1] - first_index)
-        record = replace(record, vectors=_shifted(record.vectors, -first_index, max(least, n_features or 1)))
+        indices, width = record.vectors.indices - first_index, max(least, n_features or 1)
+        record = replace(record, vectors=with_columns(record.vectors, indices, width))
     if n_features is not None and n_features < least:
         raise refusal(path, f"the model needs at least {least} columns, and n_features is {n_features}")
     try:
@@ -123,10 +122,6 @@ def read_libsvm_model(
 def _check_first_index(first_index: int) -> None:
     if first_index not in (0, 1):
         raise ValueError(f"first_index must be 0 or 1, not {first_index!r}")
-
-
-def _shifted(vectors: Matrix, shift: int, width: int) -> Matrix:
-    return with_columns(vectors, vectors.indices + shift, width)
 
 
 def _cannot_hold(part: str) -> ValueError:
@@ -183,18 +178,7 @@ def record_of(estimator: KernelMachine, order: Array | None = None) -> Record:
     if decision.sigmoids is not None:
         probA, probB = decision.platt_parameters()
         record = replace(record, probA=probA, probB=probB)
-    return _reordered(replace(record, label=np.arange(classes), nr_sv=model.support_counts), order)
-
-
-def _reordered(record: Record, order: Array) -> Record:
-    if (np.diff(order) > 0).all():
-        return record
-    pairs, signs = reordered_pairs(order)
-    places, coefficients = reordered_vectors(order, record.nr_sv, record.coefficients)
-    if record.probA is not None and record.probB is not None:
-        record = replace(record, probA=record.probA[pairs], probB=signs * record.probB[pairs])
-    record = replace(record, label=record.label[order], nr_sv=record.nr_sv[order], rho=signs * record.rho[pairs])
-    return replace(record, coefficients=coefficients, vectors=record.vectors[places])
+    return replace(record, label=np.arange(classes), nr_sv=model.support_counts).reordered(order)
 
 
 def model_of(record: Record, features: int, probability: bool = False) -> KernelModel:
@@ -204,7 +188,7 @@ def model_of(record: Record, features: int, probability: bool = False) -> Kernel
         if not 2 <= record.label.size <= MOST_CLASSES["ovo"]:
             raise ValueError(f"nr_class is {record.label.size}, and a classifier has 2 to {MOST_CLASSES['ovo']:,}")
         order = np.argsort(record.label)
-        record, sign = _reordered(record, order), -1.0 if order.size == 2 else 1.0
+        record, sign = record.reordered(order), -1.0 if order.size == 2 else 1.0
         counts, decision = record.nr_sv, _decision(record, np.argsort(order), probability)
     table, intercepts = sign * record.coefficients.T, -sign * record.rho
     size, is_formula = table.shape[1], record.kernel_type != "precomputed"
@@ -227,7 +211,7 @@ def model_of(record: Record, features: int, probability: bool = False) -> Kernel
 
 
 def _decision(record: Record, listed: Array, probability: bool) -> Decision:
-    """For a record whose labels are sorted."""
+    """The decision of a record whose labels are sorted. `listed` is their order in the file."""
     labels, sigmoids = record.label, None
     if (labels == np.rint(labels)).all() and np.abs(labels).max() < 2**53:
         labels = labels.astype(np.int64)

@@ -26,6 +26,17 @@ _DENSITIES = np.r_[0.001, np.arange(1, DENSITY_MARKS) / DENSITY_MARKS, 0.999]  #
 _OUTPUTS_AT_ONCE = 2**20
 
 
+def density_marks(scores: Array) -> Array:
+    """Que and Lin's one-class probabilities: the midpoints between quantiles of the scores, half on each side of 0."""
+    scores, half = np.sort(scores), DENSITY_MARKS // 2
+    outliers, steps = int((scores < 0).sum()), np.arange(half)
+    if min(outliers, scores.size - outliers) < half:
+        raise ValueError(f"one-class probabilities need at least {half} inliers and {half} outliers: change -n")
+    above = outliers - 1 + (steps + 1) * (scores.size - outliers) // half
+    edges = np.r_[scores[steps * outliers // half], 0, scores[above]]
+    return np.asarray((edges[1:] + edges[:-1]) / 2)
+
+
 class Predictor:
     """A model for rows whose columns are a data file's indices, however many of them the model has not seen."""
 
@@ -78,7 +89,7 @@ class Tally:
     rows: int = 0
     correct: int = 0
     squares: float = 0.0
-    _origin: Array | None = None  # the first row's, taken off so that the moments keep their digits
+    _origin: Array | None = None  # The first row's values are subtracted, so that the moments lose no digits.
     _moments: Array = field(default_factory=lambda: np.zeros((3, 3)))
 
     def add(self, predictions: Array, y: Array) -> None:

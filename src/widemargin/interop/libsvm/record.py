@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from widemargin.interop.libsvm.text import exact_rows, finite_numbers, shortest, split_lines, text_blocks
 from widemargin.interop.libsvm.vectors import read_vectors
+from widemargin.kernels.packing import Matrix
+from widemargin.model.multiclass import pair_number
 from widemargin.runtime.compiler import Array
 from widemargin.storage.atomic import StrPath
 from widemargin.storage.streams import open_output, quoted, refusal
@@ -37,7 +39,7 @@ class Record:
     kernel_type: str
     parameters: dict[str, Any]  # those that the kernel has
     coefficients: Array  # a row for each vector, and a column for each class but its own
-    vectors: Any  # CSR, whose columns are the file's indices. With a precomputed kernel, column 0 is a serial number.
+    vectors: Matrix  # CSR, with the file's indices as columns. A precomputed kernel has serial numbers in column 0.
     rho: Array
     label: Array = field(default_factory=lambda: np.empty(0))
     probA: Array | None = None  # for regression, the scale of the Laplace distribution of its errors
@@ -53,6 +55,31 @@ class Record:
     def serials(self) -> Array:
         """With a precomputed kernel, each vector's row in the training data, from 1."""
         return np.asarray(self.vectors[:, [0]].toarray()[:, 0])
+
+    def reordered(self, order: Array) -> Self:
+        """The same classifier, whose class i is this one's class `order[i]`.
+
+        LIBSVM lists the classes as they first appear in the data, and estimators keep them sorted.
+        """
+        if (np.diff(order) > 0).all():
+            return self
+        starts, places, blocks = np.cumsum(self.nr_sv) - self.nr_sv, [], []
+        for new, old in enumerate(order):
+            opponents = np.delete(order, new)
+            signs = np.where((opponents > old) == (np.arange(opponents.size) >= new), 1.0, -1.0)
+            places.append(starts[old] + np.arange(self.nr_sv[old]))
+            blocks.append(self.coefficients[places[-1]][:, opponents - (opponents > old)] * signs)
+        record = replace(self, coefficients=np.concatenate(blocks), vectors=self.vectors[np.concatenate(places)])
+        pairs, signs = reordered_pairs(order)
+        if self.probA is not None and self.probB is not None:
+            record = replace(record, probA=self.probA[pairs], probB=signs * self.probB[pairs])
+        return replace(record, label=self.label[order], nr_sv=self.nr_sv[order], rho=signs * self.rho[pairs])
+
+
+def reordered_pairs(order: Array) -> tuple[Array, Array]:
+    """When new class i is old class `order[i]`: each new pair's old place, and -1 where its sides are swapped."""
+    first, second = (order[side] for side in np.triu_indices(order.size, 1))
+    return pair_number(first, second, order.size), np.where(first < second, 1.0, -1.0)
 
 
 def write_record(record: Record, path: StrPath) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin.estimators.kernel import KernelMachine
-from widemargin.interop.libsvm.order import reordered_pairs
-from widemargin.interop.libsvm.record import Record
+from widemargin.interop.libsvm.record import Record, reordered_pairs
 from widemargin.kernels.packing import Matrix
 from widemargin.model.decision import Decision
 from widemargin.model.kernel_model import KernelModel
@@ -17,7 +16,7 @@ _AT_BOUND = 1 - 1e-9
 
 
 def summary(estimator: KernelMachine, record: Record, X: Matrix, y: Array, order: Array) -> Iterator[str]:
-    """For an estimator fitted to X and y, and its record with the classes in this order."""
+    """The lines for an estimator that was fitted to X and y. Its record lists the classes in the given order."""
     model = estimator.fitted()
     if model.decision:
         yield from _pairs(model, model.decision, record, X, y, order)
@@ -33,7 +32,7 @@ def summary(estimator: KernelMachine, record: Record, X: Matrix, y: Array, order
         notes = [f"nu = {sizes.sum() / (estimator.C * y.size):f}"]
     elif record.svm_type == "nu_svr":
         objective -= targets @ coefficients
-        misses = np.abs(targets - scores)  # a free vector lies on the tube, and a bounded one outside it
+        misses = np.abs(targets - scores)  # A free vector lies on the tube, and a bounded one outside it.
         epsilon = min(misses, default=0) if bounded.all() else misses[~bounded].mean()
         notes = [f"epsilon = {epsilon:f}"]
     yield _problem(model.certificate.steps[0], notes, objective, record.rho[0], bounded)

@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -14,16 +13,8 @@ from widemargin.interop.libsvm.columns import distinct, with_columns
 from widemargin.interop.libsvm.data import read_libsvm
 from widemargin.interop.libsvm.folds import listed_classes, splits
 from widemargin.interop.libsvm.model import ESTIMATORS, KERNELS, record_of
-from widemargin.interop.libsvm.predict import LAPLACE, Predictor, Say, Tally
-from widemargin.interop.libsvm.record import (
-    CLASSIFIERS,
-    DENSITY_MARKS,
-    KERNEL_TYPES,
-    REGRESSORS,
-    SVM_TYPES,
-    Record,
-    write_record,
-)
+from widemargin.interop.libsvm.predict import LAPLACE, Predictor, Say, Tally, density_marks
+from widemargin.interop.libsvm.record import CLASSIFIERS, KERNEL_TYPES, REGRESSORS, SVM_TYPES, Record, write_record
 from widemargin.interop.libsvm.summary import summary
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
@@ -40,7 +31,7 @@ class Settings:
 
     kind: int  # -s
     kernel: int  # -t
-    parameters: dict[str, Any]  # by the estimators' names. As in LIBSVM, a model takes those that it has.
+    parameters: dict[str, float]  # by the estimators' names. As in LIBSVM, a model takes those that it has.
     probability: bool
     weights: list[tuple[float, float]]  # labels, and their factors on C
 
@@ -61,7 +52,7 @@ class Settings:
 
 
 def train(data: StrPath, model: StrPath, settings: Settings, say: Say | None) -> None:
-    """Fit a model to a file and write it. With nowhere to `say` the summary, none is worked out."""
+    """Fit a model to a file and write it. If `say` is None, the summary is not computed."""
     X, y, settings = _read(data, settings)
     record = _fit(X, y, settings, say)
     if settings.probability and settings.svm_type in REGRESSORS:
@@ -90,7 +81,7 @@ def _are_integers(labels: Array) -> bool:
 
 def _read(data: StrPath, settings: Settings) -> tuple[Matrix, Array, Settings]:
     """The rows, whose columns are the file's indices; their labels; and the settings with gamma settled."""
-    settings.estimator()  # a wrong option should not wait for a large file
+    settings.estimator()  # This reports a wrong option before a large file is read.
     X, y = read_libsvm(data, first_index=0)
     largest = X.shape[1] - 1
     if settings.kernel_type == "precomputed":
@@ -130,7 +121,7 @@ def _fit(X: Matrix, y: Array, settings: Settings, say: Say | None) -> Record:
     if say:
         say("\n".join(summary(model, record, rows, y, order)))
     if settings.probability and settings.svm_type == "one_class":
-        record = replace(record, prob_density_marks=_density_marks(model.decision_function(rows)))
+        record = replace(record, prob_density_marks=density_marks(model.decision_function(rows)))
     if settings.kernel_type == "precomputed":
         vectors = X[:, [0]][record.serials.astype(np.intp) - 1]
     else:
@@ -164,14 +155,3 @@ def _laplace_scale(X: Matrix, y: Array, settings: Settings) -> float:
     """The mean held-out error, without those past five standard deviations of the Laplace law that it first gives."""
     errors = np.abs(y - _held_out(X, y, LAPLACE_FOLDS, settings, None))
     return float(errors[errors <= 5 * math.sqrt(2) * errors.mean()].mean())
-
-
-def _density_marks(scores: Array) -> Array:
-    """Que and Lin's one-class probabilities: the midpoints between quantiles of the scores, half on each side of 0."""
-    scores, half = np.sort(scores), DENSITY_MARKS // 2
-    outliers, steps = int((scores < 0).sum()), np.arange(half)
-    if min(outliers, scores.size - outliers) < half:
-        raise ValueError(f"one-class probabilities need at least {half} inliers and {half} outliers: change -n")
-    above = outliers - 1 + (steps + 1) * (scores.size - outliers) // half
-    edges = np.r_[scores[steps * outliers // half], 0, scores[above]]
-    return np.asarray((edges[1:] + edges[:-1]) / 2)

@@ -5,13 +5,16 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from widemargin.runtime.compiler import Array
 
+Shape = list[str | int]
+
 DOUBLE, INT64, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
 ML = "ai.onnx.ml"
-MOST_BYTES = 2**31 - 2**24  # a Protocol Buffers message holds 2 GiB
+MOST_BYTES = 2**31 - 2**24  # A Protocol Buffers message holds 2 GiB.
 
 
 def check_size(size: int) -> None:
@@ -33,14 +36,14 @@ class Graph:
         self.size = 0
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
-        def append(*operands: Any, **attributes: Any) -> str:
+        def append(*operands: ArrayLike, **attributes: Any) -> str:
             inputs, result = [self.constant(operand) for operand in operands], next(self.names)
             self.nodes.append(helper.make_node(operator, inputs, [result], **attributes))
             return result
 
         return append
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: ArrayLike) -> str:
         if isinstance(value, str):
             return value
         array = np.asarray(value)
@@ -50,11 +53,11 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, next(self.names)))
         return str(self.constants[-1].name)
 
-    def input(self, name: str, element: int, shape: list[Any] | None) -> str:
+    def input(self, name: str, element: int, shape: Shape | None) -> str:
         self.inputs.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
-    def output(self, name: str, value: str, element: int, shape: list[Any] | None) -> None:
+    def output(self, name: str, value: str, element: int, shape: Shape | None) -> None:
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, element, shape))
 

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.base import plain_estimator
-from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, check_size
+from widemargin.interop.onnx.graph import DOUBLE, INT64, ML, STRING, Graph, Shape, check_size
 from widemargin.kernels.packing import Matrix
 from widemargin.model.base import Model
 from widemargin.model.decision import LEAST_PROBABILITY, Decision
@@ -23,16 +23,14 @@ from widemargin.runtime.compiler import Array
 from widemargin.tables.preprocessing import CategoryColumn, NumberColumn, category_keys, table_steps
 from widemargin.tables.values import MISSING, tidied
 
-Output = tuple[str, int, list[str | int]]  # a value, the type of its elements, and its shape
+Output = tuple[str, int, Shape]  # a value, the type of its elements, and its shape
 
 ROWS = "rows"
 _OPERATORS, _IR_VERSION = {"": 18, ML: 3}, 8  # what onnxruntime has read since 1.14
 
 
 def onnx_model(model: BaseEstimator) -> ModelProto:
-    """The graph, from raw columns (or the matrix X) to `prediction`, and where there are any `scores` and
-    `probabilities`.
-    """
+    """The graph from raw columns, or the matrix X, to `prediction` and any `scores` and `probabilities`."""
     check_is_fitted(model)
     graph, plain = Graph(), plain_estimator(model)
     fitted = plain.fitted()
@@ -47,16 +45,12 @@ def onnx_model(model: BaseEstimator) -> ModelProto:
         outputs = {"prediction": (graph.Where(graph.Less(flat[0], 0.0), -1, 1), INT64, [ROWS]), "scores": flat}
     taken = {item.name for item in graph.inputs}
     for name, output in outputs.items():
-        while name in taken:  # by a column
+        while name in taken:  # A column may have the same name.
             name += "_"
         graph.output(name, *output)
     operators = [helper.make_opsetid(*pair) for pair in _OPERATORS.items()]
-    proto = helper.make_model(
-        graph.finished(type(plain).__name__),
-        opset_imports=operators,
-        ir_version=_IR_VERSION,
-        producer_name="widemargin",
-    )
+    finished = graph.finished(type(plain).__name__)
+    proto = helper.make_model(finished, opset_imports=operators, ir_version=_IR_VERSION, producer_name="widemargin")
     if fitted.decision:
         helper.set_model_props(proto, {"classes": json.dumps(model.classes_.tolist(), default=str)})
     return proto
@@ -148,7 +142,7 @@ def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
             difference = body.Div(difference, body.Max(body.Add(x, z), 1e-300))
         return body.Add(total, difference)
 
-    # A feature at a time, or it would take rows x vectors x features of memory.
+    # The features are added one at a time. All at once would need rows x vectors x features of memory.
     zeros = graph.Expand(graph.Mul(graph.Gather(X, [0], axis=1), 0.0), [1, len(vectors)])
     total = graph.fold(add_feature, zeros, graph.Unsqueeze(graph.Transpose(X), [2]), vectors.T)
     return total if kernel.name == "intersection" else graph.Exp(graph.Mul(total, -gamma))
@@ -160,7 +154,7 @@ def _expit(graph: Graph, values: str) -> str:
 
 def _classify(graph: Graph, decision: Decision, scores: str, classes: Array) -> dict[str, Output]:
     """The same steps as `Decision`, giving `predict`, `decision_function` (by class) and `predict_proba`."""
-    wide: list[str | int] = [ROWS, classes.size]
+    wide: Shape = [ROWS, classes.size]
     outputs: dict[str, Output] = {}
     order = np.arange(classes.size)
     if (sigmoids := decision.sigmoids) is not None:
@@ -216,7 +210,8 @@ def _couple(graph: Graph, wins: str, classes: int) -> str:
     beats = graph.Add(graph.Mul(graph.Gather(wins, pairs, axis=1), upper - upper.T), upper.T)
     matrix = graph.Sub(1.0, graph.Mul(beats, graph.Transpose(beats, perm=[0, 2, 1])))
     matrix = graph.Add(matrix, graph.Mul(graph.ReduceSum(graph.Mul(beats, beats), [1]), identity))
-    system = graph.Add(graph.MatMul(matrix, np.eye(classes, classes + 1)), np.eye(classes + 1)[-1])  # ones beside it
+    # The right-hand side, which is all ones, becomes a last column.
+    system = graph.Add(graph.MatMul(matrix, np.eye(classes, classes + 1)), np.eye(classes + 1)[-1])
 
     def eliminate(body: Graph, system: str, pick_row: str, pick_column: str) -> str:
         row, column = body.ReduceSum(body.Mul(system, pick_row), [1]), body.MatMul(system, pick_column)
