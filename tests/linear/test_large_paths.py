@@ -8,11 +8,12 @@ import scipy.sparse
 from linear_oracle import KINDS, judge
 from oracle import clusters, naive_kernel
 
-from widemargin import SVC, LinearSVR
+from widemargin import SVC, LinearSVC, LinearSVR
 from widemargin.kernels import factor
 from widemargin.linear import dense, design, directions, lasso
 from widemargin.linear.coordinates import Coordinates
 from widemargin.runtime import thresholds
+from widemargin.training import fit_linear
 
 SINGLE, L1 = [KINDS[0], KINDS[1], *KINDS[4:]], [KINDS[2]]
 L2 = [*SINGLE, KINDS[3]]
@@ -27,6 +28,8 @@ PATHS = {
     "blocked factor": (L2, 14, 1, {"BLOCK_SIDE": 6, "CALL_WORK": 9}, (dense, "solve_rows"), None),
     "sparse matrix": (KINDS, 30, 0.1, {"PASS_VALUES": 20}, (design, "_add_sparse_gram"), None),
     "rows' system": (L2, 120, 1, {"TILE_VALUES": 64}, (design.Design, "row_gram"), None),
+    "shared rows' matrix": (L2, 120, 1, {}, (design.Design, "_row_gram"), lambda got: len(got) == 40),
+    "empty columns": (KINDS, 90, 0.02, {}, (fit_linear, "without_empty_columns"), lambda got: not got[1].all()),
     "coordinates": (L2, 60, 0.1, {"DESCENT_FEATURES": 10}, (Coordinates, "improve"), None),
     "conjugate gradients": (
         L2,
@@ -81,6 +84,15 @@ def test_each_path_runs_and_ends_within_its_gap_of_the_optimum(seed, monkeypatch
     assert model.objective_ == pytest.approx(ours, rel=1e-9)
     assert model.duality_gap_ <= model.tol * model.objective_
     assert ours - model.duality_gap_ <= exact * (1 + 1e-7)
+
+
+def test_a_warm_start_may_use_other_columns_and_w_suits_sparse_products():
+    X, y = clusters(120, 200, 3, 0.01)
+    X, model = scipy.sparse.csr_array(X), LinearSVC(warm_start=True)
+    warm = model.fit(X[:80], y[:80]).fit(X[40:], y[40:]).coef_
+    np.testing.assert_allclose(warm, LinearSVC().fit(X[40:].toarray(), y[40:]).coef_, atol=0.02)
+    assert not warm[:, abs(X[40:]).sum(axis=0) == 0].any()
+    assert warm.flags.f_contiguous
 
 
 @pytest.mark.parametrize("gamma", [0.02, 1.0], ids=["whitened tiles", "whitened sum"])

@@ -3,6 +3,7 @@
 With one group, its column is the intercept's. X is read where it lies, in its own type, a piece at a time.
 """
 
+import threading
 from collections.abc import Callable
 from functools import cached_property
 
@@ -85,6 +86,16 @@ def _add_sparse_gram(X: Stored, rows: Array, weights: Array, places: Array, gram
                 line[where[right]] += scaled * kept[right]
 
 
+def without_empty_columns(X: Matrix) -> tuple[Matrix, Array]:
+    """X without the columns that have no entry, if they may be many, and a mask of the columns that it keeps."""
+    if not scipy.sparse.issparse(X) or not 0 < X.nnz < thresholds.ENTRIES_PER_COLUMN * X.shape[1]:
+        return X, np.ones(X.shape[1], np.bool_)
+    used, places = np.zeros(X.shape[1], np.bool_), np.empty(X.shape[1], X.indices.dtype)
+    used[X.indices] = True
+    places[used] = np.arange(count := np.count_nonzero(used))
+    return type(X)((X.data, places[X.indices], X.indptr), (X.shape[0], count)), used
+
+
 class Design:
     """`rows` arguments are positions among the design's own rows; None means them all."""
 
@@ -102,6 +113,8 @@ class Design:
         self.parts: Stored = (frozen(parts[0]), frozen(parts[1]), frozen(parts[2]), self.shift)
         self.stored = max(1.0, parts[0].size / max(1, self.count))
         self._all = np.arange(self.count)
+        self._whole_row_gram: Array | None = None
+        self._lock = threading.Lock()  # Problems that run side by side wait while the first computes that matrix.
 
     @property
     def width(self) -> int:
@@ -155,7 +168,15 @@ class Design:
         return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
 
     def row_gram(self, rows: Array) -> Array:
-        """X[rows] X[rows]ᵀ, shifted."""
+        """X[rows] X[rows]ᵀ, shifted. With few dense rows, the whole matrix is kept for all steps and problems."""
+        if self.sparse or self.count > min(self.features, thresholds.DENSE_FACTOR_SIDE):
+            return self._row_gram(rows)
+        with self._lock:
+            if self._whole_row_gram is None:
+                self._whole_row_gram = self._row_gram(self._all)
+        return self._whole_row_gram[rows][:, rows]
+
+    def _row_gram(self, rows: Array) -> Array:
         if self.sparse:
             part = self.X[rows].astype(np.float64)
             return np.asarray((part @ part.T).toarray())

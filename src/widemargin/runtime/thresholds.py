@@ -77,6 +77,7 @@ TILE_VALUES = 2**18  # A tile of X with so many values, copied for BLAS, stays i
 CALL_WORK = 5e9  # One call to LAPACK makes about so many operations: a tenth of a second, so Ctrl-C is soon seen.
 BLOCK_SIDE = 512  # A large matrix is computed in blocks of this side, on which BLAS already has its full speed.
 SPARSE_GRAM_DENSITY = 0.2  # Above it, BLAS on dense tiles multiplies sparse rows faster than a loop over their entries.
+ENTRIES_PER_COLUMN = 4  # With fewer entries for each column of sparse X, dropping the empty columns repays the work.
 DESCENT_FEATURES = 300  # Sparse rows with more features are nearly orthogonal, so coordinate descent is tried first.
 DENSE_FACTOR_SIDE, SPARSE_FACTOR_SIDE = 1200, 300  # Up to these sides, a factor is faster than conjugate gradients.
 CHOSEN_FACTOR_SIDE = 2000  # Up to this side, the system that the user chose by `dual` is factored.

@@ -10,7 +10,7 @@ import scipy.sparse
 from widemargin.kernels.layout import Layout
 from widemargin.kernels.packing import Matrix
 from widemargin.linear.crammer_singer import CrammerSinger
-from widemargin.linear.design import Design
+from widemargin.linear.design import Design, without_empty_columns
 from widemargin.linear.losses import Loss, MarginLoss, regression_loss
 from widemargin.linear.newton import LinearFit
 from widemargin.linear.penalty import Penalty
@@ -51,10 +51,10 @@ def fit_linear_regressor(
 ) -> LinearModel:
     costs = settings.C * weights
     loss, offset = regression_loss(targets, costs, epsilon, settings.is_squared, settings.intercept_is_free)
-    trainer = _trainer(X, 1, settings, job)
-    fits = trainer.train([loss], _starts(settings.start, trainer.design, [loss], offset))
+    trainer, used = _trainer(X, 1, settings, job)
+    fits = trainer.train([loss], _starts(settings.start, used, trainer.design, [loss], offset))
     normals, intercepts = _hyperplanes(fits, trainer.design)
-    return _model(normals, intercepts + offset, fits, settings)
+    return _model(normals, used, intercepts + offset, fits, settings)
 
 
 def fit_linear_classifier(
@@ -70,7 +70,7 @@ def fit_linear_classifier(
 ) -> LinearModel:
     """Train each class against the rest, or all of them jointly, as Crammer and Singer do."""
     costs, trained = settings.C * weights * decision.class_weights[labels], decision.trained
-    trainer = _trainer(X, int(decision.present.sum() if jointly else trained.sum()), settings, job)
+    trainer, used = _trainer(X, int(decision.present.sum() if jointly else trained.sum()), settings, job)
     signs = np.where(labels == decision.scheme.sides[0][trained, None], 1.0, -1.0)
     losses: list[Loss]
     if jointly:
@@ -78,7 +78,7 @@ def fit_linear_classifier(
         losses = [CrammerSinger(ranks[labels], costs, int(decision.present.sum()))]
     else:
         losses = [MarginLoss(targets, costs, has_kink=not settings.is_squared) for targets in signs]
-    fits = trainer.train(losses, _starts(settings.start, trainer.design, losses, 0.0))
+    fits = trainer.train(losses, _starts(settings.start, used, trainer.design, losses, 0.0))
     w, b = _hyperplanes(fits, trainer.design)
     if jointly:  # Only the differences between the classes' scores matter.
         w, b = (np.diff(w, axis=0), np.diff(b)) if trained.size == 1 else (w, b - b.mean())
@@ -89,24 +89,28 @@ def fit_linear_classifier(
         scores = np.vstack([trainer.held_out(*part, settings.seed, keys) for part in parts])
         weights = weights * (costs > 0)
         decision = calibrated(decision, [HeldOut(*rows, weights) for rows in zip(scores, signs, strict=True)])
-    return replace(_model(normals, intercepts, fits, settings), decision=decision)
+    return replace(_model(normals, used, intercepts, fits, settings), decision=decision)
 
 
-def _trainer(X: Matrix, outputs: int, settings: LinearSettings, job: Job) -> LinearTrainer:
+def _trainer(X: Matrix, outputs: int, settings: LinearSettings, job: Job) -> tuple[LinearTrainer, Array]:
+    """The trainer, and a mask of the columns of X that it works on."""
     require(outputs * (64 * X.shape[0] + 24 * X.shape[1]), f"Training {outputs:,} outputs on this matrix")
+    X, used = without_empty_columns(X)
     centre = settings.intercept_is_free and not scipy.sparse.issparse(X)
     shift = Layout.choose(X, np.arange(X.shape[0]), centre=True).shift if centre else None
     design = Design(X, job.workers, shift, groups=int(settings.fit_intercept))
     factors = np.ones(design.width)
     factors[design.features :] = 1 / (settings.intercept_scaling or math.inf) ** (1 if settings.is_l1 else 2)
     limits = (settings.tolerance, settings.most_steps, settings.by_rows, settings.seed or 0)
-    return LinearTrainer(design, Penalty(factors, settings.is_l1), job, *limits)
+    return LinearTrainer(design, Penalty(factors, settings.is_l1), job, *limits), used
 
 
-def _starts(last: LinearModel | None, design: Design, losses: Sequence[Loss], offset: float) -> list[Array | None]:
-    if last is None or last.normals.shape != (sum(loss.outputs for loss in losses), design.features):
+def _starts(
+    last: LinearModel | None, used: Array, design: Design, losses: Sequence[Loss], offset: float
+) -> list[Array | None]:
+    if last is None or last.normals.shape != (sum(loss.outputs for loss in losses), used.size):
         return [None] * len(losses)
-    w = last.normals.toarray() if scipy.sparse.issparse(last.normals) else last.normals
+    w = (last.normals.toarray() if scipy.sparse.issparse(last.normals) else last.normals)[:, used]
     solution = np.column_stack([w, last.intercepts + w @ design.shift - offset])
     return list(np.split(solution[:, : design.width], len(losses)))
 
@@ -118,14 +122,18 @@ def _hyperplanes(fits: Sequence[LinearFit], design: Design) -> tuple[Array, Arra
     return w, solution[:, design.features :].sum(axis=1) - w @ design.shift
 
 
-def _model(normals: Array, intercepts: Array, fits: Sequence[LinearFit], settings: LinearSettings) -> LinearModel:
+def _model(
+    w: Array, used: Array, intercepts: Array, fits: Sequence[LinearFit], settings: LinearSettings
+) -> LinearModel:
     stop = next((fit.stop for fit in fits if fit.stop is not Stop.CONVERGED), Stop.CONVERGED)
     gap, objective = sum(fit.gap for fit in fits), sum(fit.objective for fit in fits)
     steps = np.array([fit.steps for fit in fits])
     with np.errstate(divide="ignore"):
-        margins = 1 / np.linalg.norm(normals, axis=1)
+        margins = 1 / np.linalg.norm(w, axis=1)
+    normals = np.zeros((len(w), used.size), order="F")  # In this order, a product with sparse rows does not copy w.
+    normals.T[used] = w.T
     return LinearModel(
-        features=normals.shape[1],
+        features=used.size,
         normals=normals,
         intercepts=intercepts,
         margins=margins,
