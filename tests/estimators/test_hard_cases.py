@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
 
+import widemargin
 from widemargin import SVC, SVR, IndefiniteKernelWarning, NotSeparableError, NuSVC, OneClassSVM
 
 
@@ -218,3 +219,28 @@ def test_a_class_without_weight(form, parameters):
 def test_class_weights_count_in_nu_svc():
     X, y = blobs()
     assert NuSVC(class_weight={1: 2}).fit(X, y).predict(X).mean() > NuSVC().fit(X, y).predict(X).mean()
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("codes", [[99999], [-1e10], [99999, 2**31 - 1, 1e15], [99999] * 12])
+def test_wild_cells_do_not_set_the_scale_of_gamma(codes, form):
+    X, y = blobs(400, d=4)
+    dirty = X.copy()
+    dirty[: len(codes), 1] = codes
+    assert SVC().fit(form(dirty), y).gamma_ == pytest.approx(1 / (4 * X[len(codes) :].var()))
+    dirty[: len(codes), 1] = 50
+    assert SVC().fit(form(dirty), y).gamma_ == pytest.approx(1 / (4 * dirty.var()))
+
+
+@pytest.mark.parametrize("owner", [SVC, widemargin.LinearSVC])
+def test_a_wild_weight_sets_neither_gamma_nor_the_probabilities(owner):
+    X, y = blobs(400, d=1)
+    weights = np.where(np.arange(400) == X.argmax(), 1e10, 1)
+    clean, wild = (owner(probability=True).fit(X, y, given) for given in (None, weights))
+    np.testing.assert_allclose(wild.predict_proba(X), clean.predict_proba(X), atol=0.03)
+
+
+def test_a_rare_class_far_away_does_set_the_scale_of_gamma():
+    X, y = blobs(1000, d=4)[0], np.arange(1000) < 20
+    X[y] = 1e4 * (3 + X[y])
+    assert SVC().fit(X, y).gamma_ == pytest.approx(1 / (4 * X.var()))

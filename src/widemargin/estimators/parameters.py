@@ -79,7 +79,8 @@ PARAMETERS: dict[str, tuple[Rule, str]] = {
     "degree": (number("int >= 0", lambda value: 0 <= value < 2**31, Integral), "Of the polynomial kernel."),
     "gamma": (
         one_of("scale", "auto") | NOT_NEGATIVE,
-        "The kernel's coefficient. 'scale' is 1 / (n_features * X.var()), and 'auto' is 1 / n_features.",
+        "The kernel's coefficient. 'scale' is 1 / (n_features * X.var()), without a few wild values that "
+        "inflate that variance a thousandfold. 'auto' is 1 / n_features.",
     ),
     "coef0": (number("float", math.isfinite), "The constant of the polynomial and sigmoid kernels."),
     "shrinking": (FLAG, "Whether to set aside rows that have settled. It changes the time, not the answer."),

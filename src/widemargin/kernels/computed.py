@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from widemargin.kernels.gram import Filler, Gram, Strip, length_of
-from widemargin.kernels.kernel import WITH_GAMMA, Kernel, rounding_bound
+from widemargin.kernels.kernel import WITH_GAMMA, Kernel
 from widemargin.kernels.layout import PIECE, Layout, Rows
 from widemargin.kernels.locality import Locality, negligible
 from widemargin.kernels.packing import FloatType, Matrix, empty_block, mirror
@@ -228,11 +228,13 @@ class TiledGram(Gram):
     def rounding(self, sources: Array, weights: Array, targets: Array, dtype: FloatType) -> Array:
         if dtype is np.float32 and not self.space.allows_single:
             return np.full(targets.size, np.inf)
-        bound = rounding_bound(
-            self.space.additive, self.space.multiplicative, sources, weights, targets, roundoff(dtype)
-        )
+        additive, multiplicative, sizes = self.space.additive, self.space.multiplicative, np.abs(weights)
         lost = negligible(dtype) if self.locality else 2.0**-100 * (dtype is np.float32)  # to skipping, or to underflow
-        return bound + lost * float(np.abs(weights).sum())
+        with np.errstate(over="ignore", invalid="ignore"):
+            mass, own, product = (
+                roundoff(dtype) * (sizes * part).sum() for part in (1, additive[sources], multiplicative[sources])
+            )
+            return np.asarray(own + lost * sizes.sum() + mass * additive[targets] + product * multiplicative[targets])
 
     def noise(self, sources: Array, weights: Array, targets: Array) -> Array:
         # The bound takes every rounding at its worst and of one sign. Independent ones add as a root sum of squares.

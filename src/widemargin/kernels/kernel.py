@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import tiles
-from widemargin.runtime.compiler import Array, compiled
+from widemargin.runtime.compiler import Array
 
 _FORMS = {
     "linear": (tiles.PRODUCT, tiles.POWER),
@@ -22,22 +22,6 @@ _FORMS = {
 NAMES = (*_FORMS, "precomputed")
 WITH_GAMMA = ("poly", "rbf", "sigmoid", "laplacian", "chi2")
 ON_HISTOGRAMS = ("chi2", "intersection")  # they need features that are not negative
-
-
-@compiled
-def rounding_bound(
-    additive: Array, multiplicative: Array, sources: Array, weights: Array, targets: Array, roundoff: float
-) -> Array:
-    """For each target, the most that rounding changes a product, from `Kernel.sensitivity`."""
-    own = mass = product = 0.0
-    for place in range(sources.size):
-        size = abs(weights[place]) * roundoff
-        own, product = own + size * additive[sources[place]], product + size * multiplicative[sources[place]]
-        mass += size
-    bound = np.empty(targets.size)
-    for place in range(targets.size):
-        bound[place] = own + mass * additive[targets[place]] + product * multiplicative[targets[place]]
-    return bound
 
 
 @dataclass(frozen=True)

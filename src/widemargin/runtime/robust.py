@@ -29,6 +29,13 @@ def is_far_longer(lengths: Array) -> Array:
     return np.asarray(lengths / 1000 > median)
 
 
+def tamed(weights: Array) -> Array:
+    """The weights; but if far greater ones have nine tenths of the total, those are cut to the greatest of the rest."""
+    if weights.max() <= 1000 * weights.min() or not (far := is_far_longer(weights)).any():
+        return weights
+    return weights.clip(max=weights[~far].max()) if weights[far].sum() > USUAL_SHARE * weights.sum() else weights
+
+
 def is_outlying(values: Array) -> Array:
     """Which values are wildly far from the median."""
     return is_wild(np.abs(values - np.partition(values, values.size // 2)[values.size // 2]))

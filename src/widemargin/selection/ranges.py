@@ -15,7 +15,7 @@ from widemargin.training.plan import Plan
 Grids = Mapping[str, Iterable[float] | None]
 """The parameters to search for, each with its values, or None for a range that the data suggests."""
 
-VALUE_GAP, WEIGHT_GAP = 30, 1000  # Weights may differ widely on purpose, so a wild one must stand farther out.
+WILD_GAP = 30  # A heavy tail seldom has a gap of this ratio between one value and the next.
 NUS = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7)
 
 
@@ -26,21 +26,16 @@ def usual_rows(plan: Plan, has_features: bool) -> Array:
     if has_features:
         with np.errstate(over="ignore"):
             norms = Rows(plan.X, Layout.choose(plan.X, plan.dataset.rows, centre=True)).norms
-        usual[rows] = _capped(distances := np.sqrt(norms[rows]), VALUE_GAP) == distances
+        usual[rows] = _capped(distances := np.sqrt(norms[rows])) == distances
     for column in () if plan.classes else plan.targets.reshape(usual.size, -1).T:
-        usual[rows] &= _capped(distances := np.abs(column[rows] - np.median(column[rows])), VALUE_GAP) == distances
+        usual[rows] &= _capped(distances := np.abs(column[rows] - np.median(column[rows]))) == distances
     return usual
 
 
-def usual_weights(plan: Plan) -> Array:
-    """The sample weights, with the wild ones lowered to the greatest of the others."""
-    return _capped(plan.weights, WEIGHT_GAP)
-
-
-def _capped(sizes: Array, gap: float) -> Array:
-    """Lower the wild sizes that lie beyond a gap of this ratio to the size below the gap. A heavy tail has no gap."""
+def _capped(sizes: Array) -> Array:
+    """Lower the wild sizes that lie beyond a wide gap to the size below the gap. A heavy tail has no gap."""
     top = np.sort(sizes)[-1 - np.count_nonzero(is_wild(sizes)) :]
-    return sizes.clip(max=top[:-1][top[1:] / gap > top[:-1]].min(initial=np.inf))
+    return sizes.clip(max=top[:-1][top[1:] / WILD_GAP > top[:-1]].min(initial=np.inf))
 
 
 def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram) -> list[Axis]:

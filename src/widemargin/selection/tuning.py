@@ -20,9 +20,10 @@ from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import PrecisionError
 from widemargin.runtime.job import Job
+from widemargin.runtime.robust import tamed
 from widemargin.selection.exploration import explore
 from widemargin.selection.judges import Scorer, by_accuracy, by_r2, by_scorer
-from widemargin.selection.ranges import Grids, search_axes, usual_rows, usual_weights
+from widemargin.selection.ranges import Grids, search_axes, usual_rows
 from widemargin.selection.refits import Refits
 from widemargin.selection.search import Cell, Fitter, Fold, Search
 from widemargin.selection.shared_kernel import SharedKernel
@@ -50,7 +51,7 @@ class Tuning:
             return estimator.fit(X, y, sample_weight)  # type: ignore[no-any-return]
         model = estimator.set_params(probability=False).fit(X, y, sample_weight).fitted()
         rows = np.concatenate([fold.held_out for fold in self.search.folds])
-        weights = self.plan.weights[rows] / np.bincount(rows)[rows]  # A row that is held out twice counts once.
+        weights = tamed(self.plan.weights)[rows] / np.bincount(rows)[rows]  # A row that is held out twice counts once.
         held_out = by_problem(model.decision, np.hstack(self.held_out_scores), self.plan.targets[rows], weights)
         model = replace(model, decision=calibrated(model.decision, held_out))
         return estimator.set_params(probability=True).with_model(model)  # type: ignore[no-any-return]
@@ -76,7 +77,7 @@ def tune(
     plan = make_plan(clone(estimator), X, y, sample_weight)
     labels = plan.classes.names[plan.targets] if plan.classes else plan.targets
     folds = _folds(plan, check_cv(cv, labels, classifier=is_classifier(estimator)).split(plan.X, labels, groups))
-    usual, weights = usual_rows(plan, kernel_name(estimator) not in ("precomputed", "callable")), usual_weights(plan)
+    usual, weights = usual_rows(plan, kernel_name(estimator) not in ("precomputed", "callable")), tamed(plan.weights)
     is_plain = scoring in (None, "accuracy" if plan.classes else "r2")
     calibrates = getattr(estimator, "probability", False) and not is_plain and _reads_probabilities(scoring)
     trial = clone(estimator).set_params(verbose=False, **({"probability": calibrates} if plan.classes else {}))
@@ -85,7 +86,7 @@ def tune(
         return copy.copy(trial).set_params(**cell_parameters(cell, grids))  # type: ignore[no-any-return]
 
     # A range of gammas is centred on what "scale" would be without the wild rows.
-    typical = plan.dataset.reweighted(usual & (weights == plan.weights)) if "gamma" in grids else plan.dataset
+    typical = plan.dataset.reweighted(usual) if "gamma" in grids else plan.dataset
     kernel = settled_kernel(estimator, plan.X, typical if typical.weights.any() else plan.dataset)
     fitter: Fitter
     if isinstance(estimator, KernelMachine) and getattr(estimator, "n_components", None) is None:

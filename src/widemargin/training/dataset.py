@@ -10,6 +10,10 @@ import scipy.sparse
 
 from widemargin.kernels.packing import Matrix, dense_norms
 from widemargin.runtime.compiler import Array, compiled, frozen, inlined
+from widemargin.runtime.robust import is_wild, tamed
+
+RUINOUS_INFLATION = 1000
+MOST_CODES = 5  # Rows with more distinct wild values are a population of their own, such as a rare class.
 
 
 @inlined
@@ -58,6 +62,27 @@ def _same(X: Matrix, left: Array, right: Array) -> Array:
     return np.concatenate([(X[left[piece]] == X[right[piece]]).all(axis=1) for piece in pieces])
 
 
+def _variance(X: Matrix, rows: Array, weights: Array) -> float:
+    """Wild rows are left out if they inflate the variance so far that the kernel could not tell the others apart."""
+    shares, features = weights / (weights.sum() * X.shape[1]), X.shape[1]
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = float((shares * np.asarray(X.sum(axis=1, dtype=np.float64)).ravel()[rows]).sum())
+        if scipy.sparse.issparse(X):
+            squares = scipy.sparse.csr_array(((X.data.astype(np.float64) - mean) ** 2, X.indices, X.indptr), X.shape)
+            norms = squares.sum(axis=1) + (features - np.diff(X.indptr)) * mean * mean
+        else:
+            norms = dense_norms(frozen(X), np.full(features, mean))
+        variance = float((parts := shares * (norms := norms[rows])).sum())
+    if variance <= (1e-15 * mean) ** 2 < np.inf:  # That much is only the mean's rounding.
+        return 0.0
+    wild = is_wild(np.sqrt(norms))
+    if variance / 2 < parts[wild].sum() < np.inf and weights[~wild].any():
+        extremes, usual = abs(X[rows[wild]]).max(axis=1), _variance(X, rows[~wild], weights[~wild])
+        codes = np.unique(extremes.toarray() if scipy.sparse.issparse(extremes) else extremes)
+        return usual if codes.size <= MOST_CODES and 0 < usual < variance / RUINOUS_INFLATION else variance
+    return variance
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Each *member* stands for the rows `copies[starts[m]:starts[m + 1]]` of the caller's data."""
@@ -88,20 +113,15 @@ class Dataset:
         weights = self.copy_weights * factors[self.copies]
         return replace(self, weights=np.add.reduceat(weights, self.starts[:-1]), copy_weights=weights)
 
+    @property
+    def tame_weights(self) -> Array:
+        """The members' weights, with any wild sample weight cut down. Estimates use these, and the problem does not."""
+        weights = tamed(self.copy_weights)
+        return self.weights if weights is self.copy_weights else np.add.reduceat(weights, self.starts[:-1])
+
     def variance(self, X: Matrix) -> float:
         """The weighted variance of all the entries of X, for gamma="scale"."""
-        shares, features = self.weights / (self.weights.sum() * X.shape[1]), X.shape[1]
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = float((shares * np.asarray(X.sum(axis=1, dtype=np.float64)).ravel()[self.rows]).sum())
-            if scipy.sparse.issparse(X):
-                squares = scipy.sparse.csr_array(
-                    ((X.data.astype(np.float64) - mean) ** 2, X.indices, X.indptr), X.shape
-                )
-                norms = squares.sum(axis=1) + (features - np.diff(X.indptr)) * mean * mean
-            else:
-                norms = dense_norms(frozen(X), np.full(features, mean))
-            variance = float((shares * norms[self.rows]).sum())
-        return 0.0 if variance <= (1e-15 * mean) ** 2 < np.inf else variance  # That much is only the mean's rounding.
+        return _variance(X, self.rows, self.tame_weights)
 
     def share_among_copies(self, members: Array, coefficients: Array, bounds: Array) -> tuple[Array, Array, Array]:
         """Share coefficients among their members' copies, filling one after another up to bound x weight.

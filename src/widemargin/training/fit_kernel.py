@@ -69,8 +69,9 @@ def assemble(
         counts = np.bincount(plan.targets[support], minlength=decision.classes.size)
         table_rows = decision.scheme.table_rows(table_rows, plan.targets[rows])
         height = decision.classes.size - 1 if decision.scheme.paired else height
+        weights = dataset.tame_weights
         held_out = [
-            HeldOut(machine.row_scores, task.targets, dataset.weights[task.members] * (task.weights > 0))
+            HeldOut(machine.row_scores, task.targets, weights[task.members] * (task.weights > 0))
             for machine, task in zip(machines, plan.problems, strict=True)
             if machine.row_scores is not None and isinstance(task, Task)
         ]

@@ -21,6 +21,7 @@ from widemargin.model.multiclass import NEVER
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.job import Job, Stop
 from widemargin.runtime.memory import require
+from widemargin.runtime.robust import tamed
 from widemargin.training.dataset import row_keys
 from widemargin.training.linear_models import LinearTrainer
 from widemargin.training.sigmoids import HeldOut, calibrated
@@ -87,7 +88,7 @@ def fit_linear_classifier(
     if probability:
         keys, parts = row_keys(X, np.zeros(labels.size)), zip(losses, fits, np.split(signs, len(fits)), strict=True)
         scores = np.vstack([trainer.held_out(*part, settings.seed, keys) for part in parts])
-        weights = weights * (costs > 0)
+        weights = tamed(weights) * (costs > 0)
         decision = calibrated(decision, [HeldOut(*rows, weights) for rows in zip(scores, signs, strict=True)])
     return replace(_model(normals, used, intercepts, fits, settings), decision=decision)
 
