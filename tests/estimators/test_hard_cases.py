@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse
-from oracle import blobs, naive_kernel, primal_objective, wave
+from oracle import blobs, coefficients, naive_kernel, primal_objective, wave, widest_difference
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.ensemble import BaggingClassifier
@@ -13,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from widemargin import SVC, SVR, IndefiniteKernelWarning, NotSeparableError, NuSVC, OneClassSVM
+from widemargin.kernels.computed import Space
+from widemargin.kernels.kernel import Kernel
 
 
 def rbf(A, B):
@@ -244,3 +246,16 @@ def test_a_rare_class_far_away_does_set_the_scale_of_gamma():
     X, y = blobs(1000, d=4)[0], np.arange(1000) < 20
     X[y] = 1e4 * (3 + X[y])
     assert SVC().fit(X, y).gamma_ == pytest.approx(1 / (4 * X.var()))
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+def test_one_long_document_leaves_the_others_sparse(tol):
+    rng, y = np.random.default_rng(0), np.arange(300) % 2
+    counts = rng.poisson(0.01 + 0.01 * (np.arange(2000) % 2 == y[:, None]), (300, 2000)).astype(float)
+    counts[0] = rng.poisson(30, 2000)
+    model = SVC(gamma=0.02, tol=tol).fit(scipy.sparse.csr_matrix(counts), y)
+    assert Space.of(Kernel("rbf", 0.02), scipy.sparse.csr_matrix(counts), np.arange(300)).rows.layout.sparse
+    exact = np.exp(-0.02 * cdist(counts, counts, "sqeuclidean")) @ coefficients(model, 300)[0] + model.intercept_
+    np.testing.assert_allclose(model.decision_function(counts), exact, atol=1e-9)
+    beta, signs = coefficients(model, 300)[0], 2.0 * y - 1
+    assert widest_difference(beta, signs.clip(max=0), signs.clip(min=0), signs - exact, signs - exact) <= tol

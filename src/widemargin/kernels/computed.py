@@ -20,7 +20,9 @@ from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import OVERFLOW
 from widemargin.runtime.job import Job
 
-CANCELLATION_LIMIT = 1e-11  # float64 error in one entry, past which distances are taken from direct differences
+# Distances come from direct differences if the expanded square may leave a larger float64 error in an entry. A few
+# long rows are allowed more, since the direct form is dense and far slower, and the certificate counts their errors.
+CANCELLATION_LIMIT, LONG_ROW_LIMIT = 1e-11, 1e-8
 DISTANCES = ("rbf", "laplacian", "chi2")
 MOST_SOURCES, SOURCE_VALUES = 4096, PIECE // 2  # a piece of sources is read once per panel, so it must stay in cache
 
@@ -49,14 +51,15 @@ def roundoff(dtype: FloatType) -> float:
 class Space:
     """A kernel formula on given rows: their layout, and the form of the formula that is accurate on them."""
 
-    def __init__(self, kernel: Kernel, rows: Rows, members: Array, limit: float = CANCELLATION_LIMIT) -> None:
+    def __init__(self, kernel: Kernel, rows: Rows, members: Array, limit: float = LONG_ROW_LIMIT) -> None:
         self.kernel, self.members = kernel, members
         self.rows = self.centred_rows = rows
         self.additive, self.multiplicative = kernel.sensitivity(rows.norms, rows.terms)
         if kernel.name != "sigmoid" and not self.multiplicative[members].max() < 1e140:
             raise ValueError(OVERFLOW)
-        error = 2 * roundoff(np.float64) * self.additive[members].max()
-        self.direct = kernel.name in DISTANCES and not error <= limit
+        errors = 2 * roundoff(np.float64) * self.additive[members]
+        are_few = np.count_nonzero(errors > CANCELLATION_LIMIT) <= errors.size / 50
+        self.direct = kernel.name in DISTANCES and not (are_few and errors.max() <= limit)
         if self.direct:  # In tight clusters far apart, only x - z from the unshifted values keeps the detail.
             self.rows = Rows(rows.X, Layout(np.zeros(rows.features), sparse=False), rows.piece)
             self.additive = np.full(rows.count, 4 + np.sqrt(rows.features))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from widemargin.kernels.computed import CANCELLATION_LIMIT, NO_WEIGHTS, Space, roundoff
+from widemargin.kernels.computed import LONG_ROW_LIMIT, NO_WEIGHTS, Space, roundoff
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.layout import Rows
 from widemargin.kernels.packing import Matrix
@@ -97,7 +97,7 @@ def scoring_space(kernel: Kernel, vectors: Matrix, weights: Matrix) -> Space:
     """The vectors' layout and the form of the kernel's formula in which scores with these weights are accurate."""
     space = Space.of(kernel, vectors, np.arange(vectors.shape[0]))
     limit = SCORE_ERROR / max(1.0, abs(weights).sum(axis=0).max())
-    return Space(kernel, space.centred_rows, space.members, limit) if limit < CANCELLATION_LIMIT else space
+    return Space(kernel, space.centred_rows, space.members, limit) if limit < LONG_ROW_LIMIT else space
 
 
 class TiledExpansion(Expansion):
