@@ -76,3 +76,15 @@ def test_one_wild_score_does_not_flatten_the_sigmoid():
     clean, wild = (calibrated(decision, [HeldOut(np.r_[first, X[1:, 0]], signs, np.ones(600))]) for first in (-1, 1e5))
     assert clean.sigmoids[0, 0] == pytest.approx(2, abs=0.3)
     assert_allclose(wild.sigmoids, clean.sigmoids, atol=0.25)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "model", [wm.AutoSVM(cv=0), wm.SVCCV(), wm.SVC(C=1e-3, gamma=1e-5), wm.LinearSVC(C=1e-9)], ids=repr
+)
+def test_tiny_scores_that_separate_the_classes_give_confident_probabilities(model, classes):
+    """On easy classes of equal size every cell is perfect, so a search picks its smallest C and gamma."""
+    y = np.arange(600) % classes
+    X = 8 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(600, 3))
+    fitted = clone(model).set_params(probability=True).fit(X[:60], y[:60])
+    assert log_loss(y, fitted.predict_proba(X)) < 0.05

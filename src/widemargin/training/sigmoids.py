@@ -23,6 +23,7 @@ BENEFIT_OF_DOUBT = 1.0  # the log-odds, before any row is seen, that the scores 
 BLIND_SLOPE = 2.0  # With no row to hold out, a row on the margin gets a probability of 0.88.
 LEAST_SLOPE = 1e-6  # Scores that say nothing, or seem inverted, get this slope, which still keeps their order.
 RIDGE = 1e-9  # This penalty on the squared slope keeps it from magnifying scores that differ only by rounding.
+STRONG_EVIDENCE = 5.0  # That penalty is lifted from scores that barely differ if the log-likelihood gains this much.
 
 
 class HeldOut(NamedTuple):
@@ -104,9 +105,15 @@ def _fit(rows: HeldOut, offsets: Array, has_offset: bool) -> tuple[float, float]
     """Logistic regression on one feature, beside known offsets. As Platt does, add an imagined row to each class."""
     is_positive = rows.signs > 0
     ones, zeros = float(rows.weights @ is_positive), float(rows.weights @ ~is_positive)
-    data = (rows.scores, offsets, np.where(is_positive, (ones + 1) / (ones + 2), 1 / (zeros + 2)), rows.weights)
-    slope, offset = _newton(data, 0.0, True, has_offset)
-    return (slope, offset) if slope > LEAST_SLOPE else _newton(data, LEAST_SLOPE, False, has_offset)
+    known = (offsets, np.where(is_positive, (ones + 1) / (ones + 2), 1 / (zeros + 2)), rows.weights)
+    slope, offset = _newton((rows.scores, *known), 0.0, True, has_offset)
+    centre = float(rows.scores.mean()) * has_offset
+    if 1e-100 < (size := np.abs(rows.scores - centre).max()) < 0.1:  # A very small C gives scores that barely differ.
+        steep, shift = _newton(((rows.scores - centre) / size, *known), 0.0, True, has_offset)
+        steep, shift = steep / size, shift - steep / size * centre
+        if _log_loss(rows, slope, offsets + offset) - _log_loss(rows, steep, offsets + shift) > STRONG_EVIDENCE:
+            slope, offset = steep, shift
+    return (slope, offset) if slope > LEAST_SLOPE else _newton((rows.scores, *known), LEAST_SLOPE, False, has_offset)
 
 
 @inlined
