@@ -217,3 +217,18 @@ def test_r2_is_that_of_scikit_learn_with_weights_and_a_constant_fold(offset):
     by_name = wm.SVRCV([1], [1], [0.1], cv=3, scoring="r2").fit(X, y, weights)
     by_scorer = wm.SVRCV([1], [1], [0.1], cv=3, scoring=get_scorer("r2")).fit(X, y, weights)
     assert by_name.best_score_ == pytest.approx(by_scorer.best_score_, abs=1e-6)
+
+
+def test_a_cell_that_has_no_model_scores_nan():
+    X, y = blobs(60)
+    search = wm.SVCCV([1], [0.1, 1e200], kernel="poly", cv=2).fit(X, y)
+    assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]
+    with pytest.raises(ValueError, match="overflow"):
+        wm.SVCCV([1], [1e200], kernel="poly", cv=2).fit(X, y)
+
+
+def test_a_scorer_of_probabilities_gets_calibrated_folds():
+    X, y = blobs(120)
+    ours = wm.SVCCV([1], [0.1], cv=3, scoring="neg_log_loss", probability=True).fit(X, y)
+    plain = GridSearchCV(wm.SVC(gamma=0.1, probability=True), {"C": [1]}, cv=3, scoring="neg_log_loss").fit(X, y)
+    assert ours.best_score_ == pytest.approx(plain.best_score_, abs=0.01)

@@ -130,6 +130,7 @@ class SharedKernel(Fitter):
 
     def _is_feasible(self, cell: Cell) -> bool:
         try:
+            self._trainer(cell.gamma)  # This raises if the kernel's values overflow.
             for fold in self.folds:
                 self.formulation(cell).check(fold.plan.tasks)
         except ValueError as failure:

@@ -19,7 +19,7 @@ from typing import IO, Any
 import chardet
 
 from widemargin.runtime.errors import FileFormatError
-from widemargin.runtime.text import quoted as quoted
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath, replacing
 
 LONGEST_LINE = 2**26  # This many characters hold a row of two million features.

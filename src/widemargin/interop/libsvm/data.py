@@ -9,9 +9,11 @@ import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
 from widemargin.interop.libsvm.scanner import LABEL, LARGEST_INDEX, scan_tokens
+from widemargin.interop.libsvm.text import text_blocks
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import decoding, open_bytes, quoted, refusal, whole_lines
+from widemargin.storage.streams import refusal
 
 _TOKEN = re.compile(rb"[^ \t\n#]+")
 _NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
@@ -31,26 +33,9 @@ class LibsvmData(NamedTuple):
 def load_libsvm(path: StrPath, n_features: int | None = None, *, first_index: int | None = None) -> LibsvmData:
     """Read a LIBSVM file, plain or compressed, and tell how its features are numbered.
 
-    Parameters
-    ----------
-    path : str or path-like
-        The file.
-    n_features : int, optional
-        The least number of columns. A file with larger indices gives a wider matrix: features that training never saw
-        still add to an RBF distance, so they are not dropped here.
-    first_index : {0, 1}, optional
-        The index of the first column. By default it is 0 if the file has an index 0, and otherwise 1. For a test file,
-        pass the training file's, because a file numbered from 0 need not use that index.
-
-    Returns
-    -------
-    LibsvmData
-        Float64 rows with sorted indices, float64 labels, and the first index.
-
-    Raises
-    ------
-    FileFormatError
-        If the file is malformed, has no rows, or has an index 0 although `first_index` is 1.
+    The rows have at least `n_features` columns. Larger indices are kept, since they still add to an RBF distance.
+    By default `first_index` is 0 if the file has an index 0, and otherwise 1. For a test file, pass the training
+    file's, because a file that is numbered from 0 need not use that index.
     """
     blocks, labels = zip(*iter_libsvm(path, first_index=first_index or 0), strict=True)
     for block in blocks:
@@ -68,49 +53,22 @@ def load_libsvm(path: StrPath, n_features: int | None = None, *, first_index: in
 def read_libsvm(
     path: StrPath, n_features: int | None = None, *, first_index: int | None = None
 ) -> tuple[csr_matrix, Array]:
-    """Read a LIBSVM file's rows and labels.
-
-    Parameters
-    ----------
-    path, n_features, first_index
-        As in `load_libsvm`.
-
-    Returns
-    -------
-    X : csr_matrix
-    y : ndarray
-    """
+    """The rows and labels that `load_libsvm` reads."""
     return load_libsvm(path, n_features, first_index=first_index)[:2]
 
 
 def iter_libsvm(
     path: StrPath, n_features: int | None = None, *, first_index: int = 1, batch_bytes: int = 2**22
 ) -> Iterator[tuple[csr_matrix, Array]]:
-    """Read a LIBSVM file of any size in batches.
-
-    Parameters
-    ----------
-    path, n_features, first_index
-        As in `load_libsvm`, except that the first index cannot be discovered from a part of the file.
-    batch_bytes : int
-        About how much text makes a batch.
-
-    Yields
-    ------
-    X : csr_matrix
-        At least one row, and as many columns as the file has needed so far.
-    y : ndarray
-    """
+    """The rows and labels of a file of any size, in batches that are as wide as the file has needed so far."""
     if first_index not in (0, 1):
         raise ValueError(f"first_index must be 0 or 1, not {first_index!r}")
     width, empty = n_features or 1, True
-    # Only a comment may hold characters outside ASCII, so it does no harm to replace those that do not decode.
-    with open_bytes(path) as source, decoding(source, path, errors="replace") as stream:
-        for first_line, text in whole_lines(stream, path, batch_bytes):
-            X, y = parse_rows(text.encode(), path, first_line, first_index, width)
-            if len(y):
-                width, empty = X.shape[1], False
-                yield X, y
+    for first_line, text in text_blocks(path, batch_bytes):
+        X, y = parse_rows(text.encode(), path, first_line, first_index, width)
+        if len(y):
+            width, empty = X.shape[1], False
+            yield X, y
     if empty:
         raise refusal(path, "the file has no rows of data")
 

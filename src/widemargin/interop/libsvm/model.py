@@ -23,8 +23,9 @@ from widemargin.model.kernel_model import KernelModel
 from widemargin.model.multiclass import MOST_CLASSES
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.memory import require
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import quoted, refusal
+from widemargin.storage.streams import refusal
 
 ESTIMATORS: dict[str, type[KernelMachine]] = dict(zip(SVM_TYPES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
 KERNELS = {name: "poly" if name == "polynomial" else name for name in KERNEL_TYPES}

@@ -13,8 +13,9 @@ from widemargin.interop.libsvm.vectors import read_vectors
 from widemargin.kernels.packing import Matrix
 from widemargin.model.multiclass import pair_number
 from widemargin.runtime.compiler import Array
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import open_output, quoted, refusal
+from widemargin.storage.streams import open_output, refusal
 
 # Both are in the order of svm-train's -s and -t.
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from widemargin.runtime.compiler import Array, compiled
+from widemargin.runtime.text import quoted
 from widemargin.storage.atomic import StrPath
-from widemargin.storage.streams import decoding, open_bytes, quoted, refusal, whole_lines
+from widemargin.storage.streams import decoding, open_bytes, refusal, whole_lines
 
 BLOCK_CHARACTERS = 2**22
 VALUES_PER_WRITE = 2**18
@@ -23,10 +24,11 @@ _LONGEST_PAIR = len("2147483646:-1.23456e-308 ")
 _FIRST, _LATER = -1, -2  # These stand in place of an index for the numbers that begin a line.
 
 
-def text_blocks(path: StrPath) -> Generator[tuple[int, str], None, None]:
+def text_blocks(path: StrPath, size: int | None = None) -> Generator[tuple[int, str], None, None]:
     """A file in blocks of whole lines, each with the number of its first line."""
+    # Only a comment may hold characters outside ASCII, so it does no harm to replace those that do not decode.
     with open_bytes(path) as source, decoding(source, path, errors="replace") as stream:
-        yield from whole_lines(stream, path, BLOCK_CHARACTERS)
+        yield from whole_lines(stream, path, size or BLOCK_CHARACTERS)
 
 
 def split_lines(first: int, text: str) -> Iterator[tuple[int, list[str], int]]:
