@@ -7,9 +7,10 @@ import pytest
 import scipy.sparse
 from oracle import blobs, coefficients, naive_kernel, primal_objective, wave, widest_difference
 from scipy.spatial.distance import cdist
-from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine, make_friedman1
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
 import widemargin
 from widemargin import SVC, SVR, IndefiniteKernelWarning, NotSeparableError, NuSVC, OneClassSVM
@@ -259,3 +260,9 @@ def test_one_long_document_leaves_the_others_sparse(tol):
     np.testing.assert_allclose(model.decision_function(counts), exact, atol=1e-9)
     beta, signs = coefficients(model, 300)[0], 2.0 * y - 1
     assert widest_difference(beta, signs.clip(max=0), signs.clip(min=0), signs - exact, signs - exact) <= tol
+
+
+def test_a_small_ill_conditioned_problem_soon_goes_to_the_second_order_method():
+    X, y = make_friedman1(900, 8, random_state=0)
+    model = SVR(C=3000, gamma=0.02, epsilon=0.003).fit(scale(X), scale(y))
+    assert model.stop_reason_ == "converged" and model.n_iter_ < 3_000_000

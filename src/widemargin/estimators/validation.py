@@ -21,10 +21,11 @@ BYTES_PER_FEATURE = 64  # the shift, the slots of each thread, and w
 def checked_matrix(estimator: BaseEstimator, X: Matrix, reset: bool) -> Matrix:
     """X as a C-ordered float array or canonical CSR, with the feature count and names set (`reset`) or checked."""
     given = X
+    is_ready = type(X) is np.ndarray and X.ndim == 2 and X.flags.c_contiguous
     if scipy.sparse.issparse(X) and X.ndim == 2:
         require(BYTES_PER_FEATURE * X.shape[1], f"A matrix with {X.shape[1]:,} columns")
-        X = canonical(X)
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and X.size and X.flags.c_contiguous):
+        X, is_ready = canonical(X), True
+    if not (is_ready and X.dtype in FLOATS and all(X.shape)):  # scikit-learn's checks take longer than a small job.
         if not reset and hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
             validate_data(estimator, X, reset=False, skip_check_array=True)  # a wrong name explains more than its NaN
         X = check_array(X, "csr", dtype=FLOATS, order="C", ensure_all_finite=False, estimator=estimator, input_name="X")

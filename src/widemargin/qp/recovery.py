@@ -29,12 +29,13 @@ class Stalls:
     def __init__(self, second_order: SecondOrder) -> None:
         self.second_order = second_order
         self._patience = 1.0  # a factor on the time that SMO is given
+        self._is_untried = second_order.count <= thresholds.SECOND_ORDER_VARIABLES  # on a problem that one round ends
         self.mark, self.spent = math.inf, 0.0  # the violation when it last halved, and the estimated time since
 
     def has_stalled(self, violation: float) -> bool:
-        """Whether the violation has not halved for a while. With a narrow factor, all of the descent's time counts."""
+        """Whether the violation has not halved for a while. If one round may end the descent, all its time counts."""
         if violation < self.mark / 2:
-            self.mark, self.spent = violation, self.spent * self.second_order.is_narrow
+            self.mark, self.spent = violation, self.spent * (self.second_order.is_narrow or self._is_untried)
         return self.second_order.is_due(self.spent / self._patience)
 
     def count_round(self, gram: Gram, steps: int, size: int, rows: int, has_moved: bool) -> None:
@@ -50,7 +51,7 @@ class Stalls:
             point.move_to(point.beta, np.float64)
         start, gradient = point.snapshot()
         point.move_to(self.second_order.improve(point, goal).reshape(start.shape))
-        point.steps += 1
+        point.steps, self._is_untried = point.steps + 1, False
         gain = point.gain_since(start, gradient)
         if point.objective() > point.problem.reach / 2:
             return Stop.UNBOUNDED
@@ -107,12 +108,12 @@ class Recovery:
         return 2 * noise if noise > self._tolerance else noise
 
     def _count_setbacks(self, violation: float) -> int:
-        """How many descents in a row have neither halved the violation nor raised the objective by much."""
+        """How many descents in a row have neither cut the violation by a tenth nor raised the objective by much."""
         point, self._setbacks = self._point, self._setbacks + 1
         # After a second-order round on every variable, a gain is rounding, unless wild rows kept that round short.
         least_gain = 1e-7 if not self._stalls.second_order.is_whole else 1e-3 if point.wild else math.inf
         has_gained = point.gain_since(*self._before) > least_gain * abs(point.objective(without_wild_targets=True))
-        if violation < self._least_violation / 2 or has_gained:
+        if violation < 0.9 * self._least_violation or has_gained:
             self._setbacks = 0
         self._least_violation = min(self._least_violation, violation)
         self._keep_if_best()

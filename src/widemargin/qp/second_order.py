@@ -45,7 +45,8 @@ class SecondOrder:
             return
         most, self._is_sized = min(self.count, thresholds.SECOND_ORDER_VARIABLES), True
         room = self.job.afford(32 * most**2, share=0.5)  # for the block, its factor, and the normal matrix twice
-        self.stored = self.columns = self.size = max(self.size, math.isqrt(room // 32))
+        self.size = max(self.size, math.isqrt(room // 32))
+        self.stored = self.columns = min(self.size, self.rows.size)
         if (shape := self.gram.factor_shape()) and shape[0] < self.size:
             wanted = int(self.count * (24 * shape[1] + 200))
             self.size = max(self.size, self.count * self.job.afford(wanted, share=0.5) // wanted)
