@@ -20,7 +20,9 @@ def test_every_version_has_files():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_an_old_file_gives_its_old_answers(path, tmp_path):
-    recorded = json.loads((path.parent / "answers.json").read_text())
+    recorded = {
+        name: value for file in path.parent.glob("*.json") for name, value in json.loads(file.read_text()).items()
+    }
     rows = (csr_matrix if "sparse" in path.stem else np.array)(recorded["rows"])
     save(load(path), tmp_path / "again.wm")
     for model in (load(path), load(tmp_path / "again.wm")):
