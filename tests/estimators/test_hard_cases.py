@@ -266,3 +266,11 @@ def test_a_small_ill_conditioned_problem_soon_goes_to_the_second_order_method():
     X, y = make_friedman1(900, 8, random_state=0)
     model = SVR(C=3000, gamma=0.02, epsilon=0.003).fit(scale(X), scale(y))
     assert model.stop_reason_ == "converged" and model.n_iter_ < 3_000_000
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_with_every_variable_at_its_bound_the_intercept_is_the_middle_of_its_interval(seed):
+    rng = np.random.default_rng(seed)
+    y = np.repeat([0, 1], [rng.integers(20, 80), rng.integers(80, 400)])
+    X = rng.normal(size=(y.size, 3)) + 8 * np.eye(3)[y]
+    assert SVC(C=1e-3, gamma=1e-5, class_weight="balanced").fit(X, y).score(X, y) > 0.97

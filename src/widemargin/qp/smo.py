@@ -106,7 +106,7 @@ def solve_block(
             exact_curvature = np.float64(diagonal[rising]) + diagonal[falling] - 2.0 * block[rising, falling]
             headroom, legroom = upper[up] - beta[up], beta[down] - lower[down]
             move = min((top - local[falling]) * unit / max(exact_curvature, least_curvature), min(headroom, legroom))
-            far = move * (1 + 1e-14)  # A variable left a rounding error short of its bound would count as free.
+            far = move * (1 + 1e-11)  # A variable left a rounding error short of its bound would count as free.
             beta[up] = upper[up] if far >= headroom else min(beta[up] + move, upper[up])
             beta[down] = lower[down] if far >= legroom else max(beta[down] - move, lower[down])
             _mark(rising, own, beta[up], lower[up], upper[up], rise, fall)

@@ -38,10 +38,11 @@ def _capped(sizes: Array) -> Array:
     return sizes.clip(max=top[:-1][top[1:] / WILD_GAP > top[:-1]].min(initial=np.inf))
 
 
-def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram) -> list[Axis]:
+def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram, is_wide: bool) -> list[Axis]:
     """An axis for each field of a cell. The Gram operator is for this gamma, which is the centre of its range.
 
     C is sought about the value at which one row can move a score by the margin, or by the spread of the targets.
+    The ranges are wide only for SVC and SVR, whose paths make extreme cells cheap.
     """
     dataset, spread = plan.dataset, 1.0
     if plan.classes is None:
@@ -54,8 +55,10 @@ def search_axes(plan: Plan, grids: Grids, gamma: float, gram: Gram) -> list[Axis
             return Axis.given([gamma if name == "gamma" else 1.0])
         if (grid := grids[name]) is not None or name == "nu":
             return Axis.given(NUS if grid is None else grid)
-        if name == "gamma":  # With a small nu, a very smooth kernel has no margin, and takes long to show it.
-            return Axis.around(gamma, *((2, 2) if "nu" in grids else (7, 5)), seeds=(-1, 0, 1))
-        return Axis.around(natural_C, 5, 7, seeds=(0, 1)) if name == "C" else Axis.around(spread / 8, 3, 1, seeds=(0,))
+        if name == "gamma":
+            return Axis.around(gamma, *((7, 5) if is_wide else (2, 2)), seeds=(-1, 0, 1))
+        if name == "C":
+            return Axis.around(natural_C, *((5, 7) if is_wide else (2, 3)), seeds=(0, 1))
+        return Axis.around(spread / 8, 3, 1, seeds=(0,))
 
     return [axis(name) for name in Cell._fields]

@@ -105,7 +105,8 @@ def tune(
     else:
         judge = by_r2(plan, folds, plan.weights if scoring else weights * usual)
 
-    search, axes = Search(fitter, judge), search_axes(plan, grids, kernel.gamma, gram)
+    is_wide = isinstance(fitter, SharedKernel) and not hasattr(estimator, "nu")
+    search, axes = Search(fitter, judge), search_axes(plan, grids, kernel.gamma, gram, is_wide)
     explore(search, axes, plan.weights.size, job.out_of_time)
     _report_trouble(search, job, scoring)
     best = search.best or Cell(*(axis.seeds[len(axis.seeds) // 2] for axis in axes))
