@@ -10,13 +10,14 @@ from oracle import clusters, naive_kernel
 
 from widemargin import SVC, LinearSVC, LinearSVR
 from widemargin.kernels import factor
-from widemargin.linear import dense, design, directions, lasso
+from widemargin.linear import dense, design, directions, lasso, shortcuts
 from widemargin.linear.coordinates import Coordinates
 from widemargin.runtime import thresholds
 from widemargin.training import fit_linear
 
 SINGLE, L1 = [KINDS[0], KINDS[1], *KINDS[4:]], [KINDS[2]]
 L2 = [*SINGLE, KINDS[3]]
+SQUARED, TINY = [KINDS[0], KINDS[6]], {"TINY_DESIGN": 2**14}
 NO_FACTOR = {"DENSE_FACTOR_SIDE": 0, "SPARSE_FACTOR_SIDE": 0}
 GRAM, SAMPLING = (design.Design, "gram"), (directions.Directions, "_sampling")
 
@@ -30,6 +31,9 @@ PATHS = {
     "rows' system": (L2, 120, 1, {"TILE_VALUES": 64}, (design.Design, "row_gram"), None),
     "shared rows' matrix": (L2, 120, 1, {}, (design.Design, "_row_gram"), lambda got: len(got) == 40),
     "empty columns": (KINDS, 90, 0.02, {}, (fit_linear, "without_empty_columns"), lambda got: not got[1].all()),
+    "proximal": (L1 * 4, 120, 1, {}, (shortcuts.Shortcuts, "attempt"), lambda got: got.is_within(1e-4)),
+    "tall ridge": (SQUARED * 2, 8, 1, TINY, (shortcuts.Shortcuts, "attempt"), lambda got: got.is_within(1e-12)),
+    "wide ridge": (SQUARED * 2, 120, 1, TINY, (shortcuts.Shortcuts, "attempt"), lambda got: got.is_within(1e-12)),
     "coordinates": (L2, 60, 0.1, {"DESCENT_FEATURES": 10}, (Coordinates, "improve"), None),
     "conjugate gradients": (
         L2,
@@ -70,7 +74,7 @@ def spy(monkeypatch):
 def test_each_path_runs_and_ends_within_its_gap_of_the_optimum(seed, monkeypatch, spy):
     rng, (name, estimator, parameters) = np.random.default_rng(seed), CASES[seed % len(CASES)]
     _, features, density, lowered, watched, condition = PATHS[name]
-    for threshold, value in (lowered | {"TINY_DESIGN": 0}).items():
+    for threshold, value in ({"TINY_DESIGN": 0} | lowered).items():
         monkeypatch.setattr(thresholds, threshold, value)
     X, y = clusters(40 if features > 100 else 100, features, 3 if "multi_class" in parameters else 2, density, seed)
     if estimator is LinearSVR:

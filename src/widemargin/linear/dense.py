@@ -75,3 +75,14 @@ def cholesky_solver(matrix: Array, ridge: Array | float, workers: Workers) -> Ca
         if _factor_in_place(shifted, workers):
             return lambda right: dpotrs(shifted.T, right, lower=True)[0]
     return None
+
+
+def solve_identity_plus_gram(rows: Array, right: Array) -> Array:
+    """Solve (I + rows rowsᵀ) x = right, by a factor on the smaller side. If rounding spoils that factor, x is wrong."""
+    is_tall = len(rows) > rows.shape[1]
+    matrix = rows.T @ rows if is_tall else rows @ rows.T
+    matrix.reshape(-1)[:: len(matrix) + 1] += 1
+    if not matrix.size or not _factor_square(matrix):
+        return right
+    solution = dpotrs(matrix.T, right @ rows if is_tall else right, lower=True)[0]
+    return np.asarray(right - rows @ solution if is_tall else solution)

@@ -120,12 +120,32 @@ class Design:
     def width(self) -> int:
         return int(self.features) + self.groups
 
+    @property
+    def is_tiny(self) -> bool:
+        return bool(self.count * self.stored <= thresholds.TINY_DESIGN)
+
+    @property
+    def is_short_and_wide(self) -> bool:
+        """Whether the rows are dense, no more than the features, and so few that their matrix is quick to factor."""
+        return not self.sparse and bool(self.count <= min(self.features, thresholds.DENSE_FACTOR_SIDE))
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """G on these dense rows, which ascend, and these columns, in float64. There may be one group at most."""
+        block = self.parts[0].reshape(self.count, -1).take(columns, axis=1, mode="clip")
+        block = (block if rows.size == self.count else block[rows]) - self.shift.take(columns, mode="clip")
+        block[:, columns == self.features] = 1
+        return np.asarray(block)
+
     def times(self, vector: Array, rows: Array | None = None) -> Array:
         """G[rows] @ vector."""
         scores = self._feature_scores(vector[: self.features], self._all if rows is None else rows)
         if self.groups:
             scores += vector[-1] if self.groups == 1 else vector[self.features :][self._groups_of(rows)]
         return scores
+
+    def scores(self, w: Array) -> Array:
+        """Each output's scores, for a w of outputs by columns."""
+        return self.times(w[0])[None] if len(w) == 1 else np.array([self.times(part) for part in w])
 
     def transposed_times(self, weights: Array, rows: Array | None = None, squared: bool = False) -> Array:
         """G[rows]ᵀ @ weights; with `squared`, of the squares of G."""
@@ -169,7 +189,7 @@ class Design:
 
     def row_gram(self, rows: Array) -> Array:
         """X[rows] X[rows]ᵀ, shifted. With few dense rows, the whole matrix is kept for all steps and problems."""
-        if self.sparse or self.count > min(self.features, thresholds.DENSE_FACTOR_SIDE):
+        if not self.is_short_and_wide:
             return self._row_gram(rows)
         with self._lock:
             if self._whole_row_gram is None:

@@ -1,4 +1,4 @@
-"""The one linear solver: semismooth Newton steps inside an augmented Lagrangian, stopped by the duality gap.
+"""The general linear solver: semismooth Newton steps inside an augmented Lagrangian, stopped by the duality gap.
 
     minimise  penalty(w) + Σ cost x loss(G w)
 
@@ -7,17 +7,17 @@ make up nearly all of the whole objective, and a small share of that would say n
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from widemargin.linear.coordinates import Coordinates
+from widemargin.linear.certificate import POLISH, LinearFit, certify
 from widemargin.linear.design import Design
 from widemargin.linear.directions import Directions
 from widemargin.linear.lagrangian import Lagrangian
 from widemargin.linear.lasso import lasso_step
+from widemargin.linear.line_search import line_search
 from widemargin.linear.losses import Loss
 from widemargin.linear.penalty import Penalty
 from widemargin.runtime import thresholds
@@ -27,18 +27,6 @@ from widemargin.runtime.job import Job, Stop
 
 MOST_IDLE_STEPS = 6  # After so many steps in a row that gain no more than rounding, float64 can do no more.
 MOST_FRUITLESS_STEPS = 100  # The same holds after so many that lower neither the least objective nor the least gap.
-
-
-@dataclass(frozen=True)
-class LinearFit:
-    w: Array  # The shape is outputs by the design's columns.
-    scores: Array
-    duals: Array
-    objective: float
-    usual_objective: float
-    gap: float
-    steps: int
-    stop: Stop
 
 
 class Estimate(NamedTuple):
@@ -83,36 +71,17 @@ class Newton:
 
     def start(self, w: Array, duals: Array | None = None) -> Self:
         """Begin from an earlier solution."""
-        self.w, self.scores = w.copy(), self._times(w)
+        self.w, self.scores = w.copy(), self.design.scores(w)
         if duals is not None:
             self.lagrangian.multipliers[:] = duals
         self.lagrangian.width /= 16
         return self
 
-    def descend(self, tolerance: float, most_steps: float, seed: int) -> LinearFit | None:
-        """Try coordinate descent where it suits. If it slows before the tolerance, `solve` goes on from there."""
-        design = self.design
-        wide = design.sparse and design.features > thresholds.DESCENT_FEATURES and not self._is_tiny
-        if not wide or self.penalty.is_l1 or self.directions.by_rows is False:
-            return None
-        coordinates, gaps = Coordinates(design, self.loss, self.penalty, seed), [math.inf] * 3
-        while len(gaps) - 2 < most_steps and not self.job.out_of_time():
-            coordinates.improve()
-            self.w = coordinates.w.T.copy()
-            fit = self._certified(Stop.CONVERGED, coordinates.duals)
-            if fit.gap <= tolerance * fit.usual_objective:
-                return replace(fit, steps=len(gaps) - 2)
-            if not fit.gap < gaps[-3] / 2:
-                break
-            gaps.append(fit.gap)
-        self.start(coordinates.w.T, coordinates.duals)
-        return None
-
     def solve(self, tolerance: float, most_steps: float = math.inf) -> LinearFit:
         """Stop when the gap is at most `tolerance` times the usual objective. Failing that, return the best w seen."""
         fit = self._iterate(tolerance, most_steps)
-        if fit.stop is Stop.CONVERGED and self._is_tiny:
-            polished = self._iterate(tolerance * 1e-10, min(most_steps, fit.steps + 40))
+        if fit.stop is Stop.CONVERGED and self.design.is_tiny:
+            polished = self._iterate(tolerance * POLISH, min(most_steps, fit.steps + 40))
             return replace(polished, stop=Stop.CONVERGED) if polished.gap <= fit.gap else fit
         return fit
 
@@ -162,13 +131,6 @@ class Newton:
             fit = min(fit, self._certified(stop, fit.duals), key=lambda each: each.objective)
         return replace(fit, stop=Stop.CONVERGED) if fit.gap <= tolerance * fit.usual_objective + rounding else fit
 
-    @property
-    def _is_tiny(self) -> bool:
-        return bool(self.design.count * self.design.stored <= thresholds.TINY_DESIGN)
-
-    def _times(self, w: Array) -> Array:
-        return self.design.times(w[0])[None] if len(w) == 1 else np.array([self.design.times(part) for part in w])
-
     def _update_duals(self, change: Array | None = None, length: float = 0.0) -> float:
         """Set the dual variables for the scores + length x change. Returns β·change."""
         change, smoothing = self.scores if change is None else change, self.lagrangian.smoothing
@@ -194,17 +156,13 @@ class Newton:
 
     def _certified(self, stop: Stop, duals: Array | None = None) -> LinearFit:
         """The current w with its gap to a feasible dual point. Nothing is carried over from earlier steps."""
-        loss, self.scores = self.loss, self._times(self.w)
+        self.scores = self.design.scores(self.w)
         self._update_duals()
         duals = self.duals.copy() if duals is None else duals
-        feasible = loss.balanced(duals) if self.penalty.has_free_intercept else duals
-        self._dual_w = np.array([self.design.transposed_times(loss.costs * part) for part in feasible])
-        self._summed_duals[:] = feasible
-        shrinkage, gap = self.penalty.gap(self.w, self._dual_w)
-        totals, penalty = loss.totals(self.scores, shrinkage * feasible), self.penalty.value(self.w)
-        objective, usual = penalty + totals.loss, penalty + totals.usual_loss
-        gap = min(objective, max(gap + totals.gap, 0.0))  # This order turns NaN into the objective.
-        return LinearFit(self.w, self.scores, duals, objective, usual, gap, self.steps, stop)
+        fit, self._summed_duals[:], self._dual_w = certify(
+            self.design, self.loss, self.penalty, self.w, self.scores, duals
+        )
+        return replace(fit, steps=self.steps, stop=stop)
 
     def _step(self, accuracy: float) -> float:
         """One Newton step with its line search. Returns the Newton decrement, which is about twice the gain."""
@@ -216,7 +174,7 @@ class Newton:
         else:
             gradient = penalty.factors * self.w - self._dual_w
             direction = self.directions.newton(gradient, self.free, costs, curvature, accuracy)
-        change = self._times(direction)
+        change = self.design.scores(direction)
         start = -penalty.slope(self.w, -direction) - float(np.vdot(self._dual_w, direction))
         if not start < 0:
             return 0.0
@@ -224,25 +182,6 @@ class Newton:
         def slope(length: float) -> float:
             return penalty.slope(self.w + length * direction, direction) - self._update_duals(change, length)
 
-        length = _line_search(slope, start, longest=1.0 if penalty.is_l1 else 1e12)
+        length = line_search(slope, start, longest=1.0 if penalty.is_l1 else 1e12)
         self.w, self.scores = self.w + length * direction, self.scores + length * change
         return -start * max(1.0, length)
-
-
-def _line_search(slope: Callable[[float], float], start: float, longest: float) -> float:
-    """Find where the slope of a convex function is near zero, by regula falsi with the Illinois rule."""
-    low, low_slope, high, high_slope, length, side = 0.0, start, math.inf, math.inf, 1.0, 0
-    for _ in range(40):
-        value = slope(tried := length)
-        if abs(value) <= -start / 10 or (value < 0 and length >= longest):
-            break
-        if value < 0:
-            low, low_slope, high_slope, side = length, value, high_slope / (2 if side < 0 else 1), -1
-        else:
-            high, high_slope, low_slope, side = length, value, low_slope / (2 if side > 0 else 1), 1
-        if high == math.inf:
-            length *= 2
-        else:
-            share = low_slope / (low_slope - high_slope)
-            length = low + (high - low) * (min(max(share, 0.1), 0.9) if math.isfinite(share) else 0.1)
-    return tried

@@ -9,10 +9,10 @@ import scipy.sparse
 
 from widemargin.kernels.layout import Layout
 from widemargin.kernels.packing import Matrix
+from widemargin.linear.certificate import LinearFit
 from widemargin.linear.crammer_singer import CrammerSinger
 from widemargin.linear.design import Design, without_empty_columns
 from widemargin.linear.losses import Loss, MarginLoss, regression_loss
-from widemargin.linear.newton import LinearFit
 from widemargin.linear.penalty import Penalty
 from widemargin.model.base import Certificate
 from widemargin.model.decision import Decision

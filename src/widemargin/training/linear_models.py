@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from widemargin.linear.certificate import LinearFit
 from widemargin.linear.design import Design
 from widemargin.linear.losses import Loss
-from widemargin.linear.newton import LinearFit, Newton
+from widemargin.linear.newton import Newton
 from widemargin.linear.penalty import Penalty
+from widemargin.linear.shortcuts import Shortcuts
 from widemargin.runtime import thresholds
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import PrecisionError
@@ -43,9 +45,17 @@ class LinearTrainer:
 
     def fit(self, loss: Loss, start: Array | None = None) -> LinearFit:
         with np.errstate(over="ignore", invalid="ignore"):
+            shortcuts = Shortcuts(self.design, loss, self.penalty, self.job, self.tolerance, self.most_steps)
+            fit = shortcuts.attempt(self.by_rows, self.seed) if start is None else None
+            if fit and fit.is_within(self.tolerance):
+                self.job.report(shortcuts, 1.0)
+                return fit
             solver = Newton(self.design, loss, self.penalty, self.job, self.by_rows)
-            early = solver.descend(self.tolerance, self.most_steps, self.seed) if start is None else None
-            fit = early or (solver if start is None else solver.start(start)).solve(self.tolerance, self.most_steps)
+            if fit:
+                solver.start(fit.w, fit.duals)
+            elif start is not None:
+                solver.start(start)
+            fit = solver.solve(self.tolerance, self.most_steps)
             if fit.stop is Stop.PRECISION and fit.gap > 0.01 * fit.usual_objective:
                 fit = self._rescued(fit, loss)
         self.job.report(solver, 1.0)
