@@ -90,6 +90,14 @@ def test_each_path_runs_and_ends_within_its_gap_of_the_optimum(seed, monkeypatch
     assert ours - model.duality_gap_ <= exact * (1 + 1e-7)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_wide_lasso_that_runs_out_of_time_keeps_its_first_round(monkeypatch, spy):
+    X, y = clusters(100, 400, 2)
+    rounds = spy(shortcuts.Proximal, "improve")
+    monkeypatch.setattr(shortcuts.Job, "out_of_time", lambda _: bool(rounds))
+    assert LinearSVC(penalty="l1", C=10).fit(X, y).score(X, y) > 0.9
+
+
 def test_a_warm_start_may_use_other_columns_and_w_suits_sparse_products():
     X, y = clusters(120, 200, 3, 0.01)
     X, model = scipy.sparse.csr_array(X), LinearSVC(warm_start=True)

@@ -35,6 +35,8 @@ class Shortcuts:
         elif penalty.is_l1:
             if design.is_short_and_wide and not is_wild(design.norms).any():
                 rough = self._descend(Proximal(design, loss, penalty), patience=8)
+                if rough and self.job.out_of_time() and rough.objective < loss.costs.sum():
+                    return rough  # No time is left to start anew, and it is better than w = 0.
                 return rough if rough and rough.is_within(max(0.1, self.tolerance)) else None
         elif design.sparse and design.features > thresholds.DESCENT_FEATURES and by_rows is not False:
             return self._descend(Coordinates(design, loss, penalty, seed), patience=3)
