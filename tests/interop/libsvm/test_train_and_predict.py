@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
@@ -236,3 +237,15 @@ def test_a_refusal_leaves_the_output_whole(ours, arguments, message):
 def test_a_warning_names_the_label_in_the_file(ours):
     write_libsvm("train", np.random.default_rng(0).normal(size=(60, 2)), np.where(np.arange(60) % 6, 7, -2))
     assert "predicts 7 for every row" in ours("train", "-q", "-c", 1e-6, "train").err
+
+
+def test_predict_starts_without_scikit_learn(tmp_path):
+    header = "svm_type c_svc\nkernel_type rbf\ngamma 1\nnr_class 2\ntotal_sv 2\nrho 0\nlabel 7 3\nnr_sv 1 1\n"
+    (tmp_path / "model").write_text(header + "SV\n1 1:1\n-1 1:-1\n")
+    (tmp_path / "rows").write_text("7 1:2\n3 1:-2 5:1\n")
+    script = (
+        "import sys; from widemargin.cli.main import main; main(['libsvm', 'predict', 'rows', 'model', 'out']);"
+        "assert not {'sklearn', 'polars'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "out").read_text() == "7\n3\n"

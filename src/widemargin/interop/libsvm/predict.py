@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from widemargin.interop.libsvm.columns import distinct, located, with_columns
+from widemargin.interop.libsvm.conversion import model_of
 from widemargin.interop.libsvm.data import iter_libsvm
-from widemargin.interop.libsvm.model import model_of
 from widemargin.interop.libsvm.record import DENSITY_MARKS, REGRESSORS, Record, read_record
 from widemargin.kernels.packing import Matrix
 from widemargin.runtime.compiler import Array

@@ -10,9 +10,10 @@ from scipy.sparse import csr_matrix
 from widemargin.estimators.kernel import KernelMachine
 from widemargin.estimators.parameters import check_parameters
 from widemargin.interop.libsvm.columns import distinct, with_columns
+from widemargin.interop.libsvm.conversion import KERNELS
 from widemargin.interop.libsvm.data import read_libsvm
 from widemargin.interop.libsvm.folds import listed_classes, splits
-from widemargin.interop.libsvm.model import ESTIMATORS, KERNELS, record_of
+from widemargin.interop.libsvm.model import ESTIMATORS, record_of
 from widemargin.interop.libsvm.predict import LAPLACE, Predictor, Say, Tally, density_marks
 from widemargin.interop.libsvm.record import CLASSIFIERS, KERNEL_TYPES, REGRESSORS, SVM_TYPES, Record, write_record
 from widemargin.interop.libsvm.summary import summary
