@@ -54,7 +54,7 @@ class LinearMachine(Estimator):
     objective_ : float
         The primal objective, summed over the problems. `duality_gap_` is at most `tol` times it, unless the fit warned.
     n_iter_ : int
-        The most Newton steps that a problem took.
+        The most steps, or rounds of coordinate descent, that a problem took.
     """
 
     _model_type = LinearModel

@@ -33,7 +33,7 @@ class _BlasHold:
 
 def _native_allowance() -> int:
     pools = _native_pools().lib_controllers
-    return _BlasHold.allowance or min((int(pool.num_threads) for pool in pools), default=joblib.cpu_count())
+    return _BlasHold.allowance or min([int(pool.num_threads) for pool in pools] or [int(joblib.cpu_count())])
 
 
 @contextmanager
