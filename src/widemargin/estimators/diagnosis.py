@@ -134,7 +134,8 @@ def _useless_region(estimator: Estimator, weights: Array) -> str | None:
     model = estimator.fitted()
     assert isinstance(model, KernelModel) and model.training_scores is not None
     # The objective is ½|w|². If that is within the duality gap of 0, or within its own rounding, w may be 0.
-    noise = 1e-13 * (model.coefficients @ np.abs(model.training_scores[model.support])).sum()
+    coefficients = model.coefficients.toarray() if model.is_sparse else model.coefficients
+    noise = 1e-13 * np.abs(coefficients * model.training_scores[model.support]).sum()
     if model.margins[0] ** -2.0 <= 2 * model.certificate.gap + noise:
         return (
             "The model is rounding noise: w is 0, because the rows surround the origin of the kernel's feature space. "

@@ -54,8 +54,8 @@ def centre_and_spread(values: Array, weights: Array | None = None) -> tuple[floa
     values, shares = values[usual], weights[usual] / weights[usual].sum()
     if not (extent := float(np.ptp(values))):
         return float(values[0]), 1.0
-    centre = float(shares @ values)
-    return centre, extent * math.sqrt(shares @ ((values - centre) / extent) ** 2)
+    centre = float((shares * values).sum())  # A dot product would wake BLAS's threads, which then spin on our cores.
+    return centre, extent * math.sqrt((shares * ((values - centre) / extent) ** 2).sum())
 
 
 def majority_centre_and_spread(values: Array, weights: Array) -> tuple[float, float]:

@@ -137,7 +137,7 @@ def _with_training_scores(model: KernelModel, plan: Plan, machine: Machine, trai
     scores[dataset.copies] = machine.row_scores[members] - (own / dataset.weights)[members] * dataset.copy_weights
     if (unweighted := np.flatnonzero(plan.weights == 0)).size:
         scores[unweighted] = model.expansion.scores(take(plan.X, unweighted), trainer.job, lambda found: found[0])
-    outside = float(dataset.weights @ (machine.row_scores < 0) / dataset.weights.sum())
+    outside = float(dataset.weights[machine.row_scores < 0].sum() / dataset.weights.sum())
     return replace(model, training_scores=scores, outlier_share=outside)
 
 

@@ -98,13 +98,13 @@ def _shrunk(rows: HeldOut, slope: float, offset: float) -> tuple[float, float]:
 
 
 def _log_loss(rows: HeldOut, slope: float, offset: float | Array) -> float:
-    return float(rows.weights @ np.logaddexp(0, -rows.signs * (slope * rows.scores + offset)))
+    return float((rows.weights * np.logaddexp(0, -rows.signs * (slope * rows.scores + offset))).sum())
 
 
 def _fit(rows: HeldOut, offsets: Array, has_offset: bool) -> tuple[float, float]:
     """Logistic regression on one feature, beside known offsets. As Platt does, add an imagined row to each class."""
     is_positive = rows.signs > 0
-    ones, zeros = float(rows.weights @ is_positive), float(rows.weights @ ~is_positive)
+    ones, zeros = float(rows.weights[is_positive].sum()), float(rows.weights[~is_positive].sum())
     known = (offsets, np.where(is_positive, (ones + 1) / (ones + 2), 1 / (zeros + 2)), rows.weights)
     slope, offset = _newton((rows.scores, *known), 0.0, True, has_offset)
     centre = float(rows.scores.mean()) * has_offset
