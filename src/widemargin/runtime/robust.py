@@ -13,6 +13,11 @@ USUAL_SHARE = 0.9  # Up to a tenth of the values may be wild.
 WILD_FACTOR = 10  # For normal data, a wild value is then over 16 standard deviations out.
 
 
+def upper_median(values: Array) -> float:
+    """The middle value, or the greater of the middle two."""
+    return float(np.partition(values, values.size // 2)[values.size // 2])
+
+
 def is_wild(sizes: Array) -> Array:
     """Which of these sizes, none negative, are far beyond nine tenths of those that are not zero."""
     positive = sizes[sizes > 0]
@@ -38,7 +43,7 @@ def tamed(weights: Array) -> Array:
 
 def is_outlying(values: Array) -> Array:
     """Which values are wildly far from the median."""
-    return is_wild(np.abs(values - np.partition(values, values.size // 2)[values.size // 2]))
+    return is_wild(np.abs(values - upper_median(values)))
 
 
 def typical_mean(sizes: Array) -> float:
@@ -61,5 +66,5 @@ def centre_and_spread(values: Array, weights: Array | None = None) -> tuple[floa
 def majority_centre_and_spread(values: Array, weights: Array) -> tuple[float, float]:
     """As `centre_and_spread`, but up to half of the values may be wild if they are very far out."""
     values, weights = values[weights > 0], weights[weights > 0]
-    near = ~is_far_longer(np.abs(values - np.partition(values, values.size // 2)[values.size // 2]))
+    near = ~is_far_longer(np.abs(values - upper_median(values)))
     return centre_and_spread(values[near], weights[near])

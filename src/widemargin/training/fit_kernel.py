@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse
 
-from widemargin.kernels.gram import Gram
+from widemargin.kernels.computed import DISTANCES
 from widemargin.kernels.kernel import Kernel
 from widemargin.kernels.supplied import WHOLE_UP_TO, length, take
 from widemargin.model.base import Certificate
@@ -131,7 +131,8 @@ def _with_training_scores(model: KernelModel, plan: Plan, machine: Machine, trai
     """Add each row's score without its own term. The copies of a row share that term in proportion to their weights."""
     assert machine.row_scores is not None
     dataset, own = plan.dataset, np.zeros(plan.dataset.rows.size)
-    own[machine.members] = machine.coefficients * _diagonal(model.kernel, trainer.gram, dataset.rows[machine.members])
+    diagonal = 1.0 if model.kernel.name in DISTANCES else trainer.gram.diagonal(dataset.rows[machine.members])
+    own[machine.members] = machine.coefficients * diagonal
     members = np.repeat(np.arange(own.size), np.diff(dataset.starts))
     scores = np.empty(model.rows)
     scores[dataset.copies] = machine.row_scores[members] - (own / dataset.weights)[members] * dataset.copy_weights
@@ -139,9 +140,3 @@ def _with_training_scores(model: KernelModel, plan: Plan, machine: Machine, trai
         scores[unweighted] = model.expansion.scores(take(plan.X, unweighted), trainer.job, lambda found: found[0])
     outside = float(dataset.weights[machine.row_scores < 0].sum() / dataset.weights.sum())
     return replace(model, training_scores=scores, outlier_share=outside)
-
-
-def _diagonal(kernel: Kernel, gram: Gram, rows: Array) -> Array:
-    if kernel.name in ("rbf", "laplacian", "chi2"):
-        return np.ones(rows.size)
-    return np.concatenate([gram.square(rows[at : at + 64]).diagonal() for at in range(0, rows.size, 64)])

@@ -23,7 +23,7 @@ from widemargin.qp.solver import Solver
 from widemargin.runtime.compiler import Array
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.job import Stop
-from widemargin.runtime.robust import centre_and_spread, is_wild
+from widemargin.runtime.robust import centre_and_spread, is_wild, upper_median
 
 SIGNS = np.array([[1.0], [-1.0]])  # regression's two layers: above the tube, and below
 
@@ -225,7 +225,7 @@ class _Regression(Formulation):
     @staticmethod
     def _middle(task: Task) -> float:
         """The median target. It is taken off the targets, so that the gradient keeps its digits."""
-        return float(np.partition(task.targets, task.targets.size // 2)[task.targets.size // 2])
+        return upper_median(task.targets)
 
     def read(self, task: Task, multipliers: Array) -> tuple[float, float]:
         return 1.0, float(multipliers.mean()) + self._middle(task)
